@@ -1,0 +1,49 @@
+// Package await has the two ways in which Mangrove waits under a context.
+package await
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+// A Signal is a condition variable whose wait can be cancelled. Both methods
+// are called with the lock that guards the condition. The zero value is ready.
+type Signal struct{ ch chan struct{} }
+
+// Wait releases mu until Broadcast is called or ctx ends.
+func (s *Signal) Wait(ctx context.Context, mu *sync.Mutex) error {
+	if s.ch == nil {
+		s.ch = make(chan struct{})
+	}
+	ch := s.ch
+	mu.Unlock()
+	defer mu.Lock()
+	select {
+	case <-ch:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Broadcast wakes every waiter.
+func (s *Signal) Broadcast() {
+	if s.ch != nil {
+		close(s.ch)
+		s.ch = nil
+	}
+}
+
+// Poll calls done at growing intervals until it reports true or ctx ends. It
+// is for conditions that raise no event, such as a kernel queue running empty.
+func Poll(ctx context.Context, done func() bool) error {
+	for pause := time.Millisecond; !done(); pause = min(2*pause, 50*time.Millisecond) {
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}

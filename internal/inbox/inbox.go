@@ -1,0 +1,199 @@
+// Package inbox is the receiving side of a socket: it reads ahead from each
+// link within bounds, and hands out bodies fairly and in order.
+package inbox
+
+import (
+	"context"
+	"io"
+	"slices"
+	"sync"
+
+	"github.com/mangrove-sp/mangrove/internal/await"
+	"github.com/mangrove-sp/mangrove/internal/wire"
+)
+
+// A turn is how many bytes one link may deliver while others wait.
+const turn = 16 << 10
+
+// An Inbox merges the links of a socket, each labelled with a P. It is safe
+// for concurrent use. A receiver holds the lock around Next, Fill and what it
+// does with the body, which lets it filter and copy under the same lock.
+type Inbox[P any] struct {
+	sync.Mutex
+	rest     []byte // what is left of the current run
+	stop     int    // the turn is over when rest is no longer than this
+	head     int
+	buf      *wire.Buffer
+	from     *Source[P]
+	filtered int64 // in this turn
+
+	sources  map[*Source[P]]struct{} // the links that have not ended
+	ready    []*Source[P]            // those with something queued, in turn
+	leaving  []*Source[P]            // hung up and not yet drained, oldest first
+	starved  []*Source[P]            // waiting for the total to fall
+	attached int64
+	queued   int
+	waiters  int
+	arrived  await.Signal
+	finished bool  // io.EOF follows the last message
+	closed   error // what every receiver gets
+	totals   Counts
+}
+
+// Counts say what has arrived.
+type Counts struct{ Received, ReceivedBytes, Filtered, Gaps int64 }
+
+// New returns an inbox with no links.
+func New[P any]() *Inbox[P] { return &Inbox[P]{sources: map[*Source[P]]struct{}{}} }
+
+// Ready reports whether Next may be called. If not, call Fill.
+func (in *Inbox[P]) Ready() bool { return len(in.rest) > in.stop }
+
+// Next takes a body. It is valid until the lock is released, or while a Loan
+// covers it.
+func (in *Inbox[P]) Next() (body []byte) {
+	body, in.rest = wire.Cut(in.rest, in.head)
+	return body
+}
+
+// From is the label of the link that the last body came from.
+func (in *Inbox[P]) From() P { return in.from.label }
+
+// Reject counts the last body as filtered out.
+func (in *Inbox[P]) Reject() { in.filtered++ }
+
+// Fill makes the inbox Ready, or returns the gap or the error that comes
+// next. It releases the lock while it waits.
+func (in *Inbox[P]) Fill(ctx context.Context) error {
+	for in.closed == nil {
+		if err := ctx.Err(); err != nil || in.Ready() {
+			return err
+		}
+		in.endTurn()
+		if s := in.pick(); s != nil {
+			return in.beginTurn(s)
+		}
+		if in.finished && len(in.leaving) == 0 && len(in.sources) == 0 {
+			return io.EOF
+		}
+		if s := in.only(); s != nil && !s.reading && s.err == nil {
+			s.readFor(ctx)
+			continue
+		}
+		in.waiters++
+		_ = in.arrived.Wait(ctx, &in.Mutex) // the loop looks at ctx
+		in.waiters--
+	}
+	return in.closed
+}
+
+func (in *Inbox[P]) only() *Source[P] {
+	if len(in.sources) == 1 {
+		for s := range in.sources {
+			return s
+		}
+	}
+	return nil
+}
+
+// pick chooses the link whose turn it is. Links that have hung up are drained
+// first: their peer may be back on a new link, and its order must hold.
+func (in *Inbox[P]) pick() *Source[P] {
+	for len(in.leaving) > 0 {
+		if s := in.leaving[0]; len(s.queue) > 0 {
+			return s
+		} else if !s.ended {
+			s.ring()
+			return nil
+		}
+		in.leaving[0], in.leaving = nil, in.leaving[1:]
+	}
+	for len(in.ready) > 0 {
+		s := in.ready[0]
+		in.ready = slices.Delete(in.ready, 0, 1)
+		if s.listed = false; len(s.queue) > 0 {
+			return s
+		}
+	}
+	return nil
+}
+
+func (in *Inbox[P]) beginTurn(s *Source[P]) error {
+	next := s.queue[0]
+	if next.gap != nil {
+		s.pop()
+		s.list()
+		return next.gap
+	}
+	in.from, in.rest, in.head, in.buf = s, next.Data, next.Head, next.Buf
+	in.stop = max(0, len(in.rest)-turn)
+	return nil
+}
+
+func (in *Inbox[P]) endTurn() {
+	s := in.from
+	if s == nil {
+		return
+	}
+	s.counts.Filtered += in.filtered
+	in.totals.Filtered += in.filtered
+	s.charge(len(in.rest) - len(s.queue[0].Data))
+	if s.queue[0].Data = in.rest; len(in.rest) == 0 {
+		s.pop()
+	}
+	s.list()
+	in.from, in.rest, in.buf, in.stop, in.filtered = nil, nil, nil, 0, 0
+}
+
+// Finish says that no more links will come: receivers get io.EOF once the
+// present ones have ended and are drained.
+func (in *Inbox[P]) Finish() {
+	in.Lock()
+	defer in.Unlock()
+	in.finished = true
+	in.arrived.Broadcast()
+}
+
+// Close makes receivers fail with cause. Links are still read, and their
+// frames thrown away, so that a peer that is sending doesn't block.
+func (in *Inbox[P]) Close(cause error) {
+	in.Lock()
+	defer in.Unlock()
+	in.endTurn()
+	in.closed, in.ready, in.leaving = cause, nil, nil
+	for s := range in.sources {
+		for len(s.queue) > 0 {
+			s.pop()
+		}
+		s.disturb()
+		s.ring()
+	}
+	in.arrived.Broadcast()
+}
+
+// Totals covers every link, past and present.
+func (in *Inbox[P]) Totals() Counts {
+	in.Lock()
+	defer in.Unlock()
+	n := in.totals
+	n.Filtered += in.filtered
+	return n
+}
+
+// A Loan keeps bodies valid after the lock is released. The zero value is
+// ready, and must be returned after use.
+type Loan struct{ buf *wire.Buffer }
+
+// Lend makes loan cover the last body.
+func (in *Inbox[P]) Lend(loan *Loan) {
+	if loan.buf != in.buf {
+		loan.buf.Release()
+		loan.buf = in.buf.Retain()
+	}
+}
+
+// Return ends the loan.
+func (l *Loan) Return() {
+	l.buf.Release()
+	l.buf = nil
+}

@@ -1,0 +1,123 @@
+package socket
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.nanomsg.org/mangos/v3"
+
+	"github.com/mangrove-sp/mangrove/internal/address"
+	"github.com/mangrove-sp/mangrove/internal/wire"
+	"github.com/mangrove-sp/mangrove/transport"
+)
+
+// The pause before dialling again grows from the first of these to the second.
+const (
+	minRedial = 20 * time.Millisecond
+	maxRedial = 500 * time.Millisecond
+)
+
+// Open adds an endpoint that listens, or one that dials in the background.
+func (s *Socket) Open(ctx context.Context, url string, listen bool) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if s.Closing() {
+		return ErrClosed
+	}
+	addr, err := address.Parse(url)
+	if err != nil {
+		return err
+	}
+	verb, endpoint := "dial", addr.String()
+	switch {
+	case addr.Network == "mem" && s.isPair():
+		err = errors.New("mem:// is for pub/sub; a pair in one process uses inproc://")
+	case addr.Network == "mem":
+		err = s.once(endpoint, func() error { s.joinBroker(endpoint); return nil })
+	case listen:
+		verb = "listen on"
+		endpoint, err = s.listen(url)
+	default:
+		err = s.once(endpoint, func() error {
+			return s.mangos.DialOptions(wire.Scheme+url, map[string]any{
+				mangos.OptionDialAsynch: true, mangos.OptionReconnectTime: minRedial, mangos.OptionMaxReconnectTime: maxRedial,
+			})
+		})
+	}
+	if err != nil {
+		return fmt.Errorf("%s %s: %w", verb, address.Redact(url), err)
+	}
+	s.SetAddr(endpoint)
+	return nil
+}
+
+func (s *Socket) listen(url string) (endpoint string, err error) {
+	l, err := s.mangos.NewListener(wire.Scheme+url, nil)
+	if err != nil {
+		return "", err
+	}
+	if err := l.Listen(); err != nil {
+		_ = l.Close()
+		return "", err
+	}
+	return l.Address(), nil
+}
+
+// once dials an endpoint unless the socket does already, which would deliver
+// every message twice.
+func (s *Socket) once(endpoint string, dial func() error) error {
+	s.mu.Lock()
+	_, known := s.dialled[endpoint]
+	if !known {
+		s.dialled[endpoint] = false
+	}
+	s.mu.Unlock()
+	if known {
+		return errors.New("the socket has this endpoint already")
+	}
+	err := dial()
+	if err != nil {
+		s.mu.Lock()
+		delete(s.dialled, endpoint)
+		s.mu.Unlock()
+	}
+	return err
+}
+
+// SetAddr records an endpoint's URL, if it is the first.
+func (s *Socket) SetAddr(url string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.addr == "" {
+		s.addr = url
+	}
+}
+
+// Addr is the URL of the first endpoint.
+func (s *Socket) Addr() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.addr
+}
+
+// Context implements wire.Owner.
+func (s *Socket) Context() context.Context { return s.ctx }
+
+// Hold implements wire.Owner.
+func (s *Socket) Hold() (release func(), ok bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ctx.Err() != nil {
+		return nil, false
+	}
+	s.holds.Add(1)
+	return s.holds.Done, true
+}
+
+// Failed implements wire.Owner.
+func (s *Socket) Failed(endpoint, addr string, cause error) {
+	s.report.event(transport.Event{Kind: transport.Failed, Endpoint: endpoint, Peer: &transport.Peer{Addr: addr}, Err: cause})
+}

@@ -1,0 +1,153 @@
+package socket
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/mangrove-sp/mangrove/internal/outbox"
+	"github.com/mangrove-sp/mangrove/internal/wire"
+	"github.com/mangrove-sp/mangrove/transport"
+)
+
+const (
+	// An episode is over when its trouble has not recurred for this long.
+	episodeGap = 30 * time.Second
+	// Strangers choose their garbage, so the kinds of it must be bounded.
+	maxEpisodes = 32
+)
+
+// A reporter passes every event to the callback, and trouble to the log once
+// an episode. It is safe for concurrent use.
+type reporter struct {
+	log     *slog.Logger
+	onEvent func(transport.Event)
+	calling sync.Mutex // one callback at a time
+
+	mu       sync.Mutex // guards all below
+	episodes map[episode]time.Time
+	attempts map[string]attempt // each endpoint's last failure since it connected
+}
+
+type episode struct{ what, endpoint, cause string }
+
+type attempt struct {
+	cause error
+	at    time.Time
+}
+
+func (r *reporter) init(link transport.Link) {
+	r.log, r.onEvent = link.Logger, link.OnEvent
+	r.episodes, r.attempts = map[episode]time.Time{}, map[string]attempt{}
+}
+
+const attemptFailed = "connection attempt failed"
+
+// event reports a connect or a failed attempt.
+func (r *reporter) event(e transport.Event) {
+	r.mu.Lock()
+	if e.Err != nil {
+		r.attempts[e.Endpoint] = attempt{e.Err, time.Now()}
+	} else {
+		delete(r.attempts, e.Endpoint)
+		// A dialler's trouble is over. A listener's may well be another peer's.
+		maps.DeleteFunc(r.episodes, func(ep episode, _ time.Time) bool {
+			return ep.what == attemptFailed && ep.endpoint == "dial "+e.Endpoint
+		})
+	}
+	r.mu.Unlock()
+	r.emit(e, attemptFailed, e.Err != nil)
+}
+
+// disconnect reports the end of a link. To a publisher, a subscriber that
+// leaves is no trouble, however it does so.
+func (r *reporter) disconnect(e transport.Event, receiving bool) {
+	switch {
+	case errors.Is(e.Err, outbox.ErrStalled), errors.Is(e.Err, wire.ErrTalked):
+		r.emit(e, "dropped a peer", true)
+	default:
+		r.emit(e, "link broke, so messages may be missing", receiving && e.Err != nil)
+	}
+}
+
+func (r *reporter) emit(e transport.Event, what string, trouble bool) {
+	attrs := []slog.Attr{slog.String("endpoint", e.Endpoint)}
+	scope := "dial " + e.Endpoint
+	if e.Peer.Addr != e.Endpoint {
+		attrs, scope = append(attrs, slog.String("peer", e.Peer.Addr)), e.Endpoint
+	}
+	if e.Err != nil {
+		attrs = append(attrs, slog.Any("cause", e.Err))
+	}
+	if !trouble {
+		r.log.LogAttrs(context.Background(), slog.LevelDebug, "mangrove: "+string(e.Kind), attrs...)
+	} else if r.begins(episode{what, scope, root(e.Err).Error()}) {
+		r.log.LogAttrs(context.Background(), slog.LevelWarn, "mangrove: "+what, attrs...)
+	}
+	if r.onEvent != nil {
+		r.calling.Lock()
+		defer r.calling.Unlock()
+		r.onEvent(e)
+	}
+}
+
+// root is the innermost cause, which has no port numbers in it.
+func root(err error) error {
+	for inner := err; inner != nil; inner = errors.Unwrap(err) {
+		err = inner
+	}
+	return err
+}
+
+func (r *reporter) begins(e episode) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	now := time.Now()
+	maps.DeleteFunc(r.episodes, func(_ episode, last time.Time) bool { return now.Sub(last) > episodeGap })
+	_, known := r.episodes[e]
+	if !known && len(r.episodes) >= maxEpisodes {
+		return false
+	}
+	r.episodes[e] = now
+	return !known
+}
+
+func (r *reporter) trouble(t outbox.Trouble) {
+	if t&outbox.Discarded != 0 {
+		r.log.Warn("mangrove: no subscriber is connected, so messages are discarded; call WaitSubscribers first, or set Config.Backlog")
+	}
+	if t&outbox.Dropped != 0 && r.begins(episode{what: "drop"}) {
+		r.log.Warn("mangrove: a subscriber lags, and skips messages")
+	}
+	if t&outbox.Evicted != 0 {
+		r.log.Warn("mangrove: retained values exceed Config.RetainBytes, so the least recently published are forgotten")
+	}
+}
+
+// failing returns the latest failed attempt of an endpoint that is in trouble.
+func (r *reporter) failing() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	latest := attempt{at: time.Now().Add(-episodeGap)}
+	for _, a := range r.attempts {
+		if a.at.After(latest.at) {
+			latest = a
+		}
+	}
+	return latest.cause
+}
+
+// explain adds to a context's error why the call may have had to wait.
+func (r *reporter) explain(err error) error {
+	if err != context.DeadlineExceeded && err != context.Canceled { //nolint:errorlint // only the context's own error
+		return err
+	}
+	if cause := r.failing(); cause != nil {
+		return fmt.Errorf("%w; the last connection attempt failed: %w", err, cause)
+	}
+	return err
+}

@@ -1,0 +1,85 @@
+package socket
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/mangrove-sp/mangrove/internal/wire"
+)
+
+// Send accepts one message. A pair's has no topic.
+func (s *Socket) Send(ctx context.Context, topic string, payload []byte) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	prefix, err := s.cfg.Format.Prefix(topic, payload)
+	if err != nil {
+		return err
+	}
+	if s.header.Text != "" {
+		prefix = s.header
+	}
+	if size := prefix.Len() + len(payload); size > s.cfg.MaxSize {
+		return wire.TooLarge(uint64(size), s.cfg.MaxSize)
+	}
+	if err := s.out.Append(ctx, prefix, payload); err != nil {
+		return s.report.explain(err)
+	}
+	return nil
+}
+
+// SendAll accepts the payload once for each topic, or not at all. The copies
+// enter the buffer together, so their total size is bounded too.
+func (s *Socket) SendAll(ctx context.Context, topics []string, payload []byte) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	prefixes, total := make([]wire.Prefix, len(topics)), int64(0)
+	for i, topic := range topics {
+		var err error
+		if prefixes[i], err = s.cfg.Format.Prefix(topic, payload); err != nil {
+			return err
+		}
+		size := prefixes[i].Len() + len(payload)
+		if size > s.cfg.MaxSize {
+			return wire.TooLarge(uint64(size), s.cfg.MaxSize)
+		}
+		total += int64(size)
+	}
+	if limit := max(64<<20, s.cfg.MaxSize); total > int64(limit) {
+		return fmt.Errorf("all %d copies together: %w", len(topics), wire.TooLarge(uint64(total), limit))
+	}
+	return s.report.explain(s.out.AppendAll(ctx, prefixes, payload))
+}
+
+// Flush waits until what was accepted is written, and reports any loss since
+// the last report.
+func (s *Socket) Flush(ctx context.Context) error {
+	if s.Closing() {
+		return ErrClosed
+	}
+	if err := s.out.Flush(ctx); err != nil {
+		return s.report.explain(err)
+	}
+	if s.Closing() {
+		return ErrClosed // the outcome is Close's to report
+	}
+	return s.takeLoss()
+}
+
+// BreakLinks delivers what was accepted, and then breaks every link.
+func (s *Socket) BreakLinks(ctx context.Context) error {
+	s.mu.Lock()
+	links, closing := s.sortedLinks(), s.closing
+	s.mu.Unlock()
+	if closing {
+		return ErrClosed
+	}
+	if err := s.out.Break(ctx); err != nil {
+		return s.report.explain(err)
+	}
+	for _, l := range links {
+		<-l.done // so that WaitPeers no longer counts it
+	}
+	return nil
+}

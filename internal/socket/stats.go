@@ -1,0 +1,44 @@
+package socket
+
+import (
+	"github.com/mangrove-sp/mangrove/internal/inbox"
+	"github.com/mangrove-sp/mangrove/internal/outbox"
+	"github.com/mangrove-sp/mangrove/transport"
+)
+
+// Stats returns the socket's figures.
+func (s *Socket) Stats() transport.Stats {
+	s.mu.Lock()
+	links := s.sortedLinks()
+	stats := transport.Stats{Left: s.joined - int64(len(links)), Reconnects: s.reconnects}
+	s.mu.Unlock()
+
+	var sent outbox.Totals
+	var received inbox.Counts
+	if s.out != nil {
+		sent = s.out.Totals()
+	}
+	if s.in != nil {
+		received = s.in.Totals()
+	}
+	stats.Traffic = traffic(sent.Counts, received)
+	stats.Discarded, stats.Evicted, stats.CutOff = sent.Discarded, sent.Evicted, sent.CutOff
+	for _, l := range links {
+		if l.cursor != nil {
+			sent.Counts = l.cursor.Counts()
+		}
+		if l.source != nil {
+			received = l.source.Counts()
+		}
+		stats.Peers = append(stats.Peers, transport.PeerStats{Peer: l.peer, Traffic: traffic(sent.Counts, received)})
+	}
+	return stats
+}
+
+func traffic(out outbox.Counts, in inbox.Counts) transport.Traffic {
+	return transport.Traffic{
+		Accepted: out.Accepted, Sent: out.Sent, SentBytes: out.SentBytes,
+		Waiting: out.Waiting, WaitingBytes: out.WaitingBytes, Dropped: out.Dropped, Lost: out.Lost,
+		Received: in.Received, ReceivedBytes: in.ReceivedBytes, Filtered: in.Filtered, Gaps: in.Gaps,
+	}
+}

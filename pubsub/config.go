@@ -1,0 +1,129 @@
+package pubsub
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"go.nanomsg.org/mangos/v3"
+
+	"github.com/mangrove-sp/mangrove/internal/filter"
+	"github.com/mangrove-sp/mangrove/internal/socket"
+	"github.com/mangrove-sp/mangrove/internal/wire"
+	"github.com/mangrove-sp/mangrove/transport"
+)
+
+// Types that pubsub shares with pair.
+type (
+	// Link holds TLS, limits, timeouts and logging.
+	Link = transport.Link
+	// Peer is the other end of a link.
+	Peer = transport.Peer
+	// Event is a connect, a disconnect or a failed attempt.
+	Event = transport.Event
+	// Stats are a socket's figures.
+	Stats = transport.Stats
+)
+
+// Errors to test with [errors.Is].
+var (
+	// ErrClosed comes from any call after Close.
+	ErrClosed error = socket.ErrClosed
+	// ErrTooLarge reports a message over Link.MaxSize.
+	ErrTooLarge = wire.ErrTooLarge
+	// ErrBadTopic reports a separator in a topic, or a misplaced * in a pattern.
+	ErrBadTopic = filter.ErrBadTopic
+	// ErrGap marks a place where messages may be missing; see [transport.GapError].
+	ErrGap = transport.ErrGap
+	// ErrLost comes from Flush and Close; see [transport.LossError].
+	ErrLost = transport.ErrLost
+)
+
+// Config makes publishers and subscribers. Its zero value works, and one value
+// can serve both: each ignores the fields that are only for the other.
+type Config struct {
+	Link
+
+	// Engine carries the messages. With nil, the URL picks SP or mem://.
+	Engine Engine
+	// Reverse makes the subscriber listen and the publisher dial.
+	Reverse bool
+
+	// Separator is the one byte between topic and payload. The default is "|".
+	Separator string
+	// Raw has no separator, for peers whose topics are bare prefixes. Publish
+	// joins topic and payload, a received message is all payload, and each
+	// pattern is a plain prefix, in which * is a byte like any other.
+	Raw bool
+
+	// Backlog makes a publisher keep messages for the next subscriber whenever
+	// it has none. Publish waits once the send buffer is full.
+	Backlog bool
+	// Drop keeps Publish from ever waiting. A subscriber that falls a whole send
+	// buffer behind skips to the newest message. The publisher counts what it
+	// skips; the subscriber can't be told.
+	Drop bool
+	// Retain gives each new subscriber the last message of every topic, and then
+	// the live stream. With Drop, one that has skipped gets the last message of
+	// each topic that it skipped.
+	Retain bool
+	// RetainBytes bounds the retained messages, at 16 MiB by default. At the
+	// bound, the topics that were published least recently are forgotten.
+	RetainBytes int
+
+	// UntilClose ends a subscriber's stream once each endpoint that it dials has
+	// had a publisher and all publishers have left. After the last message, Recv
+	// returns io.EOF, Messages ends and Scan returns nil.
+	UntilClose bool
+}
+
+func (c Config) socket(protocol mangos.ProtocolInfo) (socket.Config, error) {
+	separator := cmp.Or(c.Separator, "|")
+	sc := socket.Config{Link: c.Link, Protocol: protocol, Format: filter.Format{Sep: separator[0], Raw: c.Raw}}
+	switch {
+	case len(separator) != 1:
+		return sc, fmt.Errorf("the separator is %q, and must be one byte", separator)
+	case c.Raw && c.Separator != "":
+		return sc, errors.New("Config.Raw has no separator, so it can't be combined with Separator")
+	case c.Backlog && (c.Drop || c.Retain):
+		return sc, errors.New("Config.Backlog keeps every message, so it can't be combined with Drop or Retain")
+	case c.RetainBytes < 0:
+		return sc, errors.New("Config.RetainBytes is negative; a limit can be raised, but not turned off")
+	case protocol == socket.Sub:
+		sc.UntilClose = c.UntilClose
+		return sc, nil
+	}
+	sc.Backlog, sc.Drop = c.Backlog, c.Drop
+	if c.Drop {
+		// The buffer has to ride out a healthy subscriber's pauses.
+		sc.SendBuffer = cmp.Or(sc.SendBuffer, 16<<20)
+	}
+	if c.Retain {
+		sc.Retain = cmp.Or(c.RetainBytes, 16<<20)
+	}
+	return sc, nil
+}
+
+// NewPubSocket is a drop-in for mangos's pub.NewSocket, with back-pressure and
+// a Close that delivers.
+func NewPubSocket() (mangos.Socket, error) { return Config{}.NewPubSocket() }
+
+// NewSubSocket is a drop-in for mangos's sub.NewSocket that drops nothing.
+func NewSubSocket() (mangos.Socket, error) { return Config{}.NewSubSocket() }
+
+// NewPubSocket is like the function of that name, with c's Link, Backlog and Drop.
+func (c Config) NewPubSocket() (mangos.Socket, error) { return c.plain(socket.Pub) }
+
+// NewSubSocket is like the function of that name, with c's Link.
+func (c Config) NewSubSocket() (mangos.Socket, error) { return c.plain(socket.Sub) }
+
+func (c Config) plain(protocol mangos.ProtocolInfo) (mangos.Socket, error) {
+	if c.Engine != nil || c.Retain {
+		return nil, errors.New("a plain mangos socket knows no topics, so it can't have an Engine or Retain")
+	}
+	sc, err := c.socket(protocol)
+	if err != nil {
+		return nil, err
+	}
+	return socket.NewPlain(sc)
+}

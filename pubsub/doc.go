@@ -1,0 +1,18 @@
+// Package pubsub broadcasts messages by topic, without a broker and without
+// silent loss.
+//
+// A [Publisher] listens and a [Subscriber] dials; either may start first.
+// Every subscriber is sent everything and keeps what its patterns match:
+// "Weather" is that topic exactly, "Weather*" every topic that starts so, and
+// "*" everything.
+//
+// Three habits take the place of sleeps. Call [Publisher.WaitSubscribers]
+// before publishing, because a message for nobody is discarded. Call
+// [Publisher.Close] and check its error, because it delivers what is still
+// buffered. Treat [ErrGap] as news that messages may be missing at that place.
+//
+// URLs are those of nanomsg, nng and mangos, whose PUB and SUB sockets can be
+// peers: tcp://, ipc://, tls+tcp://, ws://, wss:// and inproc://. With mem://name
+// any number of publishers and subscribers meet within the process, and an
+// [Engine] carries messages some other way, such as through Redis.
+package pubsub

@@ -1,0 +1,74 @@
+package pubsub
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"go.nanomsg.org/mangos/v3"
+
+	"github.com/mangrove-sp/mangrove/internal/address"
+	"github.com/mangrove-sp/mangrove/internal/filter"
+	"github.com/mangrove-sp/mangrove/internal/socket"
+)
+
+// endpoints is what a Publisher and a Subscriber have in common.
+type endpoints struct {
+	socket *socket.Socket
+	format filter.Format
+	engine Session // nil for the built-in engines
+}
+
+func (c Config) newEndpoints(protocol mangos.ProtocolInfo) (endpoints, error) {
+	sc, err := c.socket(protocol)
+	if err != nil {
+		return endpoints{}, err
+	}
+	s, err := socket.New(sc)
+	return endpoints{socket: s, format: sc.Format}, err
+}
+
+// Listen adds an endpoint that accepts peers.
+func (e *endpoints) Listen(ctx context.Context, url string) error { return e.open(ctx, url, true) }
+
+// Dial adds an endpoint that connects in the background, and again whenever
+// its link ends.
+func (e *endpoints) Dial(ctx context.Context, url string) error { return e.open(ctx, url, false) }
+
+func (e *endpoints) open(ctx context.Context, url string, listen bool) error {
+	switch {
+	case e.engine != nil:
+		return fmt.Errorf("a socket with an Engine has just one endpoint: %w", errors.ErrUnsupported)
+	case address.IsRedis(url):
+		return fmt.Errorf("%s needs the Redis engine: import github.com/mangrove-sp/mangrove/pubsub/redis "+
+			"and set Config.Engine to redis.Engine{}", address.Redact(url))
+	}
+	return e.socket.Open(ctx, url, listen)
+}
+
+// Addr returns the URL of the first endpoint. A listener's can be dialled: it
+// has the real port in place of 0.
+func (e *endpoints) Addr() string { return e.socket.Addr() }
+
+// Stats returns the figures so far. It also works after Close.
+func (e *endpoints) Stats() Stats { return e.socket.Stats() }
+
+func (e *endpoints) waitPeers(ctx context.Context, n int) error {
+	if e.engine == nil {
+		return e.socket.WaitPeers(ctx, n)
+	}
+	return e.callEngine(ctx, func(ctx context.Context) error { return e.engine.WaitPeers(ctx, n) })
+}
+
+// callEngine ends a call to the engine when the socket closes.
+func (e *endpoints) callEngine(ctx context.Context, call func(context.Context) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(e.socket.Context(), cancel)()
+	if !e.socket.Closing() {
+		if err := call(ctx); err == nil || !e.socket.Closing() {
+			return err
+		}
+	}
+	return ErrClosed
+}

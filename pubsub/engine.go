@@ -1,0 +1,55 @@
+package pubsub
+
+import "context"
+
+// An Engine moves batches of messages between publishers and subscribers some
+// other way than SP. [Publisher] and [Subscriber] keep their buffering,
+// batching and filtering on top of it. Package enginetest checks an
+// implementation.
+//
+// Both methods get the Config with its Link defaults filled in, and return an
+// error for any option that the engine can't honour. Their context bounds only
+// the call.
+type Engine interface {
+	OpenSender(ctx context.Context, url string, cfg Config) (Sender, error)
+	OpenReceiver(ctx context.Context, url string, cfg Config, patterns []Pattern) (Receiver, error)
+}
+
+// A Session is what a [Sender] and a [Receiver] have in common. Its methods
+// are called concurrently with the others.
+type Session interface {
+	// WaitPeers waits until n subscribers, or n publishers, are there.
+	WaitPeers(ctx context.Context, n int) error
+	// Close is called once, after the last Send or Receive has returned.
+	Close() error
+}
+
+// A Sender is an engine's side of one publisher.
+type Sender interface {
+	Session
+	// Send delivers a batch in order, and keeps no part of it. There is one call
+	// at a time. After an error the batch is reported as possibly lost, and is
+	// never offered again.
+	Send(ctx context.Context, batch []Message) error
+}
+
+// A Receiver is an engine's side of one subscriber. It delivers each message
+// that its patterns match once, and may deliver others.
+type Receiver interface {
+	Session
+	// Receive waits for messages, which must stay valid until the next call.
+	// There is one call at a time. An error becomes [ErrGap], and Receive is
+	// called again; it should then wait until it has recovered.
+	Receive(ctx context.Context) ([]Message, error)
+	// Subscribe returns once the patterns are in force.
+	Subscribe(ctx context.Context, patterns []Pattern) error
+	// Unsubscribe removes patterns.
+	Unsubscribe(ctx context.Context, patterns []Pattern) error
+}
+
+// A Pattern is one topic or, with Prefix, every topic that starts with Text.
+// A prefix also matches a message with the empty topic whose payload starts so.
+type Pattern struct {
+	Text   string
+	Prefix bool
+}

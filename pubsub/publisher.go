@@ -1,0 +1,79 @@
+package pubsub
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/mangrove-sp/mangrove/internal/socket"
+)
+
+// A Publisher broadcasts messages. All its methods may be called concurrently.
+type Publisher struct{ endpoints }
+
+// NewPublisher returns a publisher with default settings that listens on url.
+func NewPublisher(ctx context.Context, url string) (*Publisher, error) {
+	return Config{}.NewPublisher(ctx, url)
+}
+
+// NewPublisher returns a publisher that listens on url, or dials it under
+// Reverse. The context bounds only this call.
+func (c Config) NewPublisher(ctx context.Context, url string) (*Publisher, error) {
+	e, err := c.newEndpoints(socket.Pub)
+	if err != nil {
+		return nil, err
+	}
+	p := &Publisher{e}
+	if c.Engine != nil {
+		err = p.openEngine(ctx, url, c)
+	} else {
+		err = p.open(ctx, url, !c.Reverse)
+	}
+	if err != nil {
+		_ = p.Close() // it has accepted nothing
+		return nil, err
+	}
+	return p, nil
+}
+
+// Publish copies a message into the send buffer for every subscriber that is
+// connected. While the buffer is full it waits, until ctx ends. An error means
+// that the message was not accepted.
+func (p *Publisher) Publish(ctx context.Context, topic string, payload []byte) error {
+	return p.socket.Send(ctx, topic, payload)
+}
+
+// PublishTopics publishes payload once under each topic: all of them, with no
+// other message between, or none. The copies may total 64 MiB, or MaxSize if
+// that is more.
+func (p *Publisher) PublishTopics(ctx context.Context, topics []string, payload []byte) error {
+	return p.socket.SendAll(ctx, topics, payload)
+}
+
+// WaitSubscribers waits until n subscribers are connected. Each of them then
+// gets every message that follows, or [ErrGap].
+func (p *Publisher) WaitSubscribers(ctx context.Context, n int) error { return p.waitPeers(ctx, n) }
+
+// Flush waits until everything published so far has left the send buffer. It
+// returns [ErrLost] if, since the last such report, a subscriber was cut off or
+// an engine failed to send.
+func (p *Publisher) Flush(ctx context.Context) error { return p.socket.Flush(ctx) }
+
+// BreakLinks delivers everything published so far and then breaks every link,
+// so that each subscriber gets [ErrGap] at this place and connects again. It is
+// how a relay passes on a gap of its own. An [Engine] can't do this.
+func (p *Publisher) BreakLinks(ctx context.Context) error {
+	if p.engine != nil {
+		return fmt.Errorf("an Engine can't tell subscribers of a gap: %w", errors.ErrUnsupported)
+	}
+	return p.socket.BreakLinks(ctx)
+}
+
+// Close delivers what was published and releases everything. It gives up on a
+// subscriber that takes nothing for StallTimeout, and then returns [ErrLost]
+// with how much was left. Further calls return the same result.
+func (p *Publisher) Close() error { return p.Shutdown(context.Background()) }
+
+// Shutdown is Close with a bound of your own: when ctx ends, it breaks the
+// remaining links and reports what was left.
+func (p *Publisher) Shutdown(ctx context.Context) error { return p.socket.Shutdown(ctx) }

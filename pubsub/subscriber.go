@@ -1,0 +1,133 @@
+package pubsub
+
+import (
+	"context"
+	"iter"
+
+	"github.com/mangrove-sp/mangrove/internal/filter"
+	"github.com/mangrove-sp/mangrove/internal/socket"
+)
+
+// A Message is yours to keep and to change. Small payloads share blocks of
+// 32 KiB, so clone those that you keep for long while discarding the rest.
+type Message struct {
+	Topic   string
+	Payload []byte
+	Peer    *Peer // the publisher, or an engine's server
+}
+
+// A Subscriber receives the messages that its patterns match, each publisher's
+// in order. All its methods may be called concurrently; each message goes to
+// one caller.
+type Subscriber struct {
+	endpoints
+	receiver Receiver      // nil for the built-in engines
+	editing  chan struct{} // one change of patterns at a time
+}
+
+// NewSubscriber returns a subscriber with default settings that dials url.
+func NewSubscriber(ctx context.Context, url string, patterns ...string) (*Subscriber, error) {
+	return Config{}.NewSubscriber(ctx, url, patterns...)
+}
+
+// NewSubscriber returns a subscriber that dials url in the background, or
+// listens on it under Reverse. With no pattern it subscribes to "*", or under
+// Raw to "". The context bounds only this call.
+func (c Config) NewSubscriber(ctx context.Context, url string, patterns ...string) (*Subscriber, error) {
+	e, err := c.newEndpoints(socket.Sub)
+	if err != nil {
+		return nil, err
+	}
+	s := &Subscriber{endpoints: e, editing: make(chan struct{}, 1)}
+	parsed, err := s.format.Parse(patterns)
+	if len(patterns) == 0 {
+		parsed = []filter.Pattern{{Prefix: true}}
+	}
+	if err == nil {
+		s.apply(parsed, (*filter.Set).Add)
+		if c.Engine != nil {
+			err = s.openEngine(ctx, url, c, parsed)
+		} else {
+			err = s.open(ctx, url, c.Reverse)
+		}
+	}
+	if err != nil {
+		_ = s.Close() // it has nothing to lose
+		return nil, err
+	}
+	return s, nil
+}
+
+// Recv waits for the next message. After [ErrGap] or a context's error, which
+// consumes nothing, it can be called again.
+func (s *Subscriber) Recv(ctx context.Context) (Message, error) {
+	topic, payload, peer, err := s.socket.Recv(ctx)
+	return Message{topic, payload, peer}, err
+}
+
+// Messages yields what Recv returns. It goes on after [ErrGap] and ends after
+// any other error. Leaving the loop loses nothing that wasn't yielded.
+func (s *Subscriber) Messages(ctx context.Context) iter.Seq2[Message, error] {
+	return func(yield func(Message, error) bool) { socket.Messages(ctx, s.Recv, yield) }
+}
+
+// Scan calls f for each message until f or the subscriber returns an error,
+// [ErrGap] included, and can then be called again. It is the fastest way to
+// receive because it copies nothing: f must not change topic or payload, nor
+// use them after it returns.
+func (s *Subscriber) Scan(ctx context.Context, f func(topic, payload []byte) error) error {
+	return s.socket.Scan(ctx, f)
+}
+
+// Subscribe adds patterns. They match every message that is published after
+// it returns, and may match earlier ones that were not yet handed out.
+func (s *Subscriber) Subscribe(ctx context.Context, patterns ...string) error {
+	return s.edit(ctx, patterns, true)
+}
+
+// Unsubscribe removes patterns, given as they were subscribed. A subscriber
+// with none left matches nothing.
+func (s *Subscriber) Unsubscribe(ctx context.Context, patterns ...string) error {
+	return s.edit(ctx, patterns, false)
+}
+
+func (s *Subscriber) edit(ctx context.Context, texts []string, add bool) error {
+	patterns, err := s.format.Parse(texts)
+	switch {
+	case err != nil:
+		return err
+	case s.socket.Closing():
+		return ErrClosed
+	case ctx.Err() != nil:
+		return ctx.Err()
+	}
+	select {
+	case s.editing <- struct{}{}:
+		defer func() { <-s.editing }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	change, tell := (*filter.Set).Remove, Receiver.Unsubscribe
+	if add {
+		change, tell = (*filter.Set).Add, Receiver.Subscribe
+	}
+	s.apply(patterns, change)
+	if s.receiver == nil {
+		return nil
+	}
+	return s.callEngine(ctx, func(ctx context.Context) error { return tell(s.receiver, ctx, exported(patterns)) })
+}
+
+func (s *Subscriber) apply(patterns []filter.Pattern, change func(*filter.Set, filter.Pattern)) {
+	s.socket.Edit(func(set *filter.Set) {
+		for _, p := range patterns {
+			change(set, p)
+		}
+	})
+}
+
+// WaitPublishers waits until n publishers are connected.
+func (s *Subscriber) WaitPublishers(ctx context.Context, n int) error { return s.waitPeers(ctx, n) }
+
+// Close releases everything, and discards what was not yet received.
+func (s *Subscriber) Close() error { return s.socket.Shutdown(context.Background()) }

@@ -1,0 +1,111 @@
+package transport
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/mangrove-sp/mangrove/internal/await"
+	"github.com/mangrove-sp/mangrove/internal/wire"
+)
+
+// A budget bounds the read buffers of all of a listener's links, beyond the
+// small one that each always has. It is safe for concurrent use. A nil budget
+// grants everything.
+type budget struct {
+	limit int
+	stall time.Duration
+
+	mu      sync.Mutex
+	used    int
+	holders map[*conn]struct{}
+	// One link at a time may overdraw. Otherwise a set of half-read frames
+	// could fill the budget and wait for each other for ever.
+	overdrawn *conn
+	freed     await.Signal
+}
+
+// A claim is one link's part of a budget.
+type claim struct {
+	size int // guarded by the budget's lock
+	// starved is when the link began to wait for the rest of a frame, in Unix
+	// nanoseconds, or 0.
+	starved atomic.Int64
+}
+
+func (c *claim) settle() { c.starved.Store(0) }
+
+func newBudget(s settings) *budget {
+	return &budget{limit: 32 << 20, stall: s.StallTimeout, holders: map[*conn]struct{}{}}
+}
+
+// reserve grants a buffer of want bytes if that is easily spared, and
+// otherwise of need bytes, for which it may wait.
+func (b *budget) reserve(c *conn, need, want int) (size int) {
+	free := wire.BufferSize(minRead)
+	if b == nil {
+		return want
+	}
+	c.claim.settle()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if size = want; b.used-c.claim.size+want > b.limit/2 {
+		size = need
+	}
+	// A peer that has hung up has little left to read, and its end frees the rest.
+	for size > max(free, c.claim.size) && b.used-c.claim.size+size > b.limit && b.overdrawn != c && !c.HungUp() {
+		if b.overdrawn == nil {
+			b.overdrawn = c
+		} else {
+			b.wait(c)
+		}
+	}
+	if size == free || c.ctx.Err() != nil { // an ended link may never read again to give it back
+		b.set(c, 0)
+		return size
+	}
+	b.set(c, size)
+	if c.fill > c.start {
+		c.claim.starved.Store(time.Now().UnixNano())
+	}
+	return size
+}
+
+// wait waits a while for memory, and then ends the links that sit on theirs.
+func (b *budget) wait(c *conn) {
+	ctx, cancel := context.WithTimeout(c.ctx, b.stall/10)
+	defer cancel()
+	if b.freed.Wait(ctx, &b.mu) == nil {
+		return
+	}
+	for holder := range b.holders {
+		if since := holder.claim.starved.Load(); since != 0 && time.Since(time.Unix(0, since)) > b.stall {
+			holder.end(fmt.Errorf("the peer left a message unfinished for %v while others needed the memory", b.stall), true)
+		}
+	}
+}
+
+func (b *budget) set(c *conn, size int) {
+	if size < c.claim.size {
+		if b.overdrawn == c {
+			b.overdrawn = nil
+		}
+		b.freed.Broadcast()
+	}
+	b.used += size - c.claim.size
+	if c.claim.size = size; size == 0 {
+		delete(b.holders, c)
+	} else {
+		b.holders[c] = struct{}{}
+	}
+}
+
+func (b *budget) release(c *conn) {
+	if b != nil {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.set(c, 0)
+	}
+}

@@ -1,0 +1,100 @@
+package transport
+
+import (
+	"errors"
+	"fmt"
+)
+
+// An Event is a change in a socket's links.
+type Event struct {
+	Kind     EventKind
+	Endpoint string // the URL listened on or dialled
+	Peer     *Peer
+	Err      error // the cause; nil for a connect and for a clean disconnect
+}
+
+// EventKind says what happened.
+type EventKind string
+
+// The kinds of event.
+const (
+	Connected    EventKind = "connected"
+	Disconnected EventKind = "disconnected"
+	Failed       EventKind = "failed" // an attempt did not become a link
+)
+
+// Traffic counts messages, and the bytes of their bodies. The books balance:
+//
+//	Accepted = Sent + Waiting + Dropped + Lost
+type Traffic struct {
+	Accepted     int64 // for sending, retained values included
+	Sent         int64 // handed to the operating system or the engine
+	SentBytes    int64
+	Waiting      int64 // in the send buffer
+	WaitingBytes int64
+	Dropped      int64 // skipped by a lagging subscriber, under Drop
+	Lost         int64 // unsent when the link ended
+
+	Received      int64 // read from the link, before filtering
+	ReceivedBytes int64
+	Filtered      int64 // received, and matched by no pattern
+	Gaps          int64
+}
+
+// Stats are a socket's figures since it was made. Its Traffic is the sum over
+// all peers, past and present, so a message for three subscribers counts three
+// times. Messages that wait for a first peer count once.
+type Stats struct {
+	Traffic
+	Peers      []PeerStats // connected now, oldest first
+	Discarded  int64       // messages published with nobody connected
+	Evicted    int64       // retained values forgotten at the bound
+	CutOff     int64       // peers given up because they took nothing
+	Left       int64       // links that have ended, for any reason
+	Reconnects int64       // links made by a dialler that had one before
+}
+
+// PeerStats are the figures of one link.
+type PeerStats struct {
+	Peer *Peer
+	Traffic
+}
+
+// ErrGap matches every [GapError].
+var ErrGap = errors.New("messages may be missing")
+
+// A GapError marks the place in a stream where messages may be missing.
+// Receiving can go on after it.
+type GapError struct {
+	Peer  *Peer
+	Cause error
+}
+
+func (e *GapError) Error() string { return fmt.Sprintf("%v from %v: %v", ErrGap, e.Peer, e.Cause) }
+
+// Unwrap returns ErrGap and the cause.
+func (e *GapError) Unwrap() []error { return []error{ErrGap, e.Cause} }
+
+// ErrLost matches every [LossError].
+var ErrLost = errors.New("messages may not have been delivered")
+
+// A LossError from Flush or Close says that a peer did not get all that was
+// accepted for it. Each loss is reported once.
+type LossError struct {
+	Messages int64 // left in the send buffer
+	Bytes    int64 // of those messages, and of what the kernel had not delivered
+	Cause    error // of the first loss
+}
+
+func (e *LossError) Error() string {
+	switch {
+	case e.Messages > 0:
+		return fmt.Sprintf("%v: %d left unsent (%d bytes): %v", ErrLost, e.Messages, e.Bytes, e.Cause)
+	case e.Bytes > 0:
+		return fmt.Sprintf("%v: at least %d bytes left: %v", ErrLost, e.Bytes, e.Cause)
+	}
+	return fmt.Sprintf("%v: %v", ErrLost, e.Cause)
+}
+
+// Unwrap returns ErrLost and the cause.
+func (e *LossError) Unwrap() []error { return []error{ErrLost, e.Cause} }
