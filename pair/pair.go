@@ -137,7 +137,7 @@ func (s *Socket) WaitPeer(ctx context.Context) error { return s.socket.WaitPeers
 func (s *Socket) Flush(ctx context.Context) error { return s.socket.Flush(ctx) }
 
 // Addr returns the socket's URL. A listener's has the real port in place of 0.
-func (s *Socket) Addr() string { return s.socket.Addr() }
+func (s *Socket) Addr() string { return s.socket.Addrs()[0] }
 
 // Stats returns the figures so far. It also works after Close.
 func (s *Socket) Stats() Stats { return s.socket.Stats() }

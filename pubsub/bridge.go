@@ -53,7 +53,6 @@ func (e *endpoints) attach(session Session, stream wire.Stream, url string) {
 		url = "engine"
 	}
 	e.engine = session
-	e.socket.SetAddr(url)
 	e.socket.Attach(stream, url, engineAhead)
 }
 

@@ -48,7 +48,10 @@ func (e *endpoints) open(ctx context.Context, url string, listen bool) error {
 
 // Addr returns the URL of the first endpoint. A listener's can be dialled: it
 // has the real port in place of 0.
-func (e *endpoints) Addr() string { return e.socket.Addr() }
+func (e *endpoints) Addr() string { return e.Addrs()[0] }
+
+// Addrs is like Addr, for every endpoint in the order of their opening.
+func (e *endpoints) Addrs() []string { return e.socket.Addrs() }
 
 // Stats returns the figures so far. It also works after Close.
 func (e *endpoints) Stats() Stats { return e.socket.Stats() }

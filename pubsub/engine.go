@@ -38,8 +38,9 @@ type Sender interface {
 type Receiver interface {
 	Session
 	// Receive waits for messages, which must stay valid until the next call.
-	// There is one call at a time. An error becomes [ErrGap], and Receive is
-	// called again; it should then wait until it has recovered.
+	// There is one call at a time. An error becomes [ErrGap], after any messages
+	// returned with it. Receive is then called again, and should wait until it
+	// has recovered.
 	Receive(ctx context.Context) ([]Message, error)
 	// Subscribe returns once the patterns are in force.
 	Subscribe(ctx context.Context, patterns []Pattern) error

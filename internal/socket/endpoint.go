@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"go.nanomsg.org/mangos/v3"
@@ -50,7 +51,7 @@ func (s *Socket) Open(ctx context.Context, url string, listen bool) error {
 	if err != nil {
 		return fmt.Errorf("%s %s: %w", verb, address.Redact(url), err)
 	}
-	s.SetAddr(endpoint)
+	s.addAddr(endpoint)
 	return nil
 }
 
@@ -87,20 +88,17 @@ func (s *Socket) once(endpoint string, dial func() error) error {
 	return err
 }
 
-// SetAddr records an endpoint's URL, if it is the first.
-func (s *Socket) SetAddr(url string) {
+func (s *Socket) addAddr(url string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.addr == "" {
-		s.addr = url
-	}
+	s.addrs = append(s.addrs, url)
 }
 
-// Addr is the URL of the first endpoint.
-func (s *Socket) Addr() string {
+// Addrs returns the endpoints' URLs, in the order of their opening.
+func (s *Socket) Addrs() []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.addr
+	return slices.Clone(s.addrs)
 }
 
 // Context implements wire.Owner.

@@ -32,6 +32,7 @@ type link struct {
 
 // Attach adds a link that mangos didn't make, read ahead by so many bytes.
 func (s *Socket) Attach(stream wire.Stream, endpoint string, ahead int) {
+	s.addAddr(endpoint)
 	s.attach(&link{stream: stream, endpoint: endpoint, peer: &transport.Peer{Addr: endpoint}}, ahead)
 }
 

@@ -61,7 +61,7 @@ type Socket struct {
 	holds  sync.WaitGroup // links and attempts; added to under mu while ctx lasts
 
 	mu         sync.Mutex // guards all below
-	addr       string
+	addrs      []string
 	dialled    map[string]bool // each dialled endpoint: has it had a link?
 	links      map[*link]struct{}
 	joined     int64

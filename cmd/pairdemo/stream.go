@@ -1,0 +1,111 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/mangrove-sp/mangrove/internal/command"
+)
+
+const (
+	chunkSize   = 256 << 10
+	pair1Header = 4
+)
+
+var errCutShort = errors.New("the transfer was cut short: the peer left before its end")
+
+// stream copies bytes both ways. An empty message marks the end of each direction.
+func (n node) stream(ctx context.Context) error {
+	if command.IsTerminal(os.Stderr) && !command.Quiet() {
+		defer n.showProgress(ctx)()
+	}
+	var atEnd atomic.Bool // stdin is exhausted
+	sending := command.Background(func() error { return n.sendStream(ctx, &atEnd) })
+
+	// Receiving goes on after the mark, to notice a peer that leaves too soon.
+	marked := make(chan struct{})
+	hasMark := false
+	receiving := command.Background(func() error {
+		return n.sock.Scan(ctx, func(chunk []byte) (err error) {
+			switch {
+			case hasMark:
+				return errors.New("the peer sent data after its end mark; does it use --stream too?")
+			case len(chunk) == 0:
+				hasMark = true
+				close(marked)
+			default:
+				_, err = n.out.Write(chunk)
+			}
+			return err
+		})
+	})
+
+	for awaitMark := marked; sending != nil || awaitMark != nil; {
+		var err error
+		select {
+		case err = <-sending:
+			sending = nil
+		case <-awaitMark:
+			awaitMark = nil
+		case err = <-receiving:
+			if err == nil && (!hasMark || !atEnd.Load()) {
+				err = errCutShort
+			}
+		}
+		if ctx.Err() != nil {
+			return fmt.Errorf("the transfer was cut short: %w", context.Cause(ctx))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (n node) sendStream(ctx context.Context, atEnd *atomic.Bool) error {
+	chunk := make([]byte, max(1, min(chunkSize, n.maxSize-pair1Header)))
+	for more := !command.IsTerminal(os.Stdin); more; {
+		size, err := os.Stdin.Read(chunk)
+		if more = err == nil; !more && !errors.Is(err, io.EOF) {
+			return err
+		}
+		if size > 0 {
+			if err := n.sock.Send(ctx, chunk[:size]); err != nil {
+				return fmt.Errorf("the transfer was cut short: %w", err)
+			}
+		}
+	}
+	atEnd.Store(true)
+	if err := n.sock.Send(ctx, nil); err != nil {
+		return fmt.Errorf("the transfer was cut short: %w", err)
+	}
+	return n.sock.Flush(ctx)
+}
+
+// showProgress keeps one line of stderr up to date until stop is called.
+func (n node) showProgress(ctx context.Context) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	start := time.Now()
+	done := command.Background(func() error {
+		for running := true; running; {
+			running = command.Pause(ctx, 200*time.Millisecond) == nil
+			stats := n.sock.Stats()
+			rate := float64(stats.SentBytes+stats.ReceivedBytes) / time.Since(start).Seconds()
+			fmt.Fprintf(os.Stderr, "\rsent %s, received %s, %s/s\x1b[K",
+				humanize.IBytes(uint64(stats.SentBytes)), humanize.IBytes(uint64(stats.ReceivedBytes)), humanize.IBytes(uint64(rate)))
+		}
+		_, err := fmt.Fprintln(os.Stderr)
+		return err
+	})
+	return func() {
+		cancel()
+		<-done
+	}
+}

@@ -1,0 +1,100 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/mangrove-sp/mangrove/internal/command"
+	"github.com/mangrove-sp/mangrove/internal/textio"
+	"github.com/mangrove-sp/mangrove/pubsub"
+)
+
+func clientCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "client",
+		Usage: "print the messages that match",
+		Description: `On a gap in the stream the client warns, goes on, and exits 1 in the end.
+
+   pubsubdemo client --topic Weather --topic 'Fin*'
+   pubsubdemo client --until-close --format payload > copy.txt
+   pubsubdemo client --count 1 --timeout 5s --format json
+   pubsubdemo client --url 'tcp://*:56565' --listen`,
+		Flags: withCommonFlags(
+			urlFlag("`URL` to dial"),
+			command.Switch("listen", "listen for publishers that dial"),
+			patternFlag(),
+			command.Count("count", 0, "exit after `N` messages; 0 is never"),
+			command.Duration("timeout", 0, "exit after `TIME` without a message, failing if --count or --until-close is unmet; 0 is never"),
+			command.Switch("until-close", "exit when the publishers have left"),
+			&cli.StringFlag{Name: "format", Value: "text", Usage: "`FORMAT`: text, payload, json or hex"},
+		),
+		Action: client,
+	}
+}
+
+func client(c *cli.Context) error {
+	urls, count := c.StringSlice("url"), c.Int("count")
+	s, err := readSettings(c, urls...)
+	if err != nil {
+		return err
+	}
+	format, err := newFormat(c.String("format"), s.format, command.IsTerminal(os.Stdout))
+	if err != nil {
+		return err
+	}
+	s.UntilClose = c.Bool("until-close")
+	sub, err := s.openSubscriber(c, urls, c.Bool("listen"))
+	if err != nil {
+		return err
+	}
+	defer sub.Close()
+
+	ctx, fail := context.WithCancelCause(c.Context)
+	defer fail(nil)
+	out := textio.NewOutput(os.Stdout, fail)
+	ctx, stop := command.WhileActive(ctx, c.Duration("timeout"), out.Activity)
+	defer stop(nil)
+	mentionWait(ctx, sub)
+
+	var gaps command.Gaps
+	var line []byte
+	var ended error
+	printed := 0
+	for m, err := range sub.Messages(ctx) {
+		if err == nil {
+			line = format(line[:0], m)
+			_, _ = out.Write(line) // a failure ends ctx
+			if printed++; printed == count {
+				break
+			}
+		} else if errors.Is(err, pubsub.ErrGap) {
+			gaps.Warn(err)
+		} else {
+			ended = err
+		}
+	}
+	if err := out.Close(); err != nil {
+		return err
+	}
+
+	progress := fmt.Sprintf("%d of %d messages", printed, count)
+	switch err = command.Cause(ctx, ended); {
+	case ended == nil && printed < count:
+		err = fmt.Errorf("the publishers left after %s", progress)
+	case !errors.Is(err, command.ErrIdle):
+	case count == 0 && !s.UntilClose:
+		err = nil
+	default:
+		if count == 0 {
+			progress = "no end of the stream"
+		}
+		detail := strings.TrimPrefix(ended.Error(), context.Canceled.Error())
+		err = fmt.Errorf("timed out after %v without a message, with %s%s", c.Duration("timeout"), progress, detail)
+	}
+	return errors.Join(err, gaps.Err())
+}

@@ -1,0 +1,172 @@
+package command
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/urfave/cli/v2"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/mangrove-sp/mangrove/internal/address"
+	"github.com/mangrove-sp/mangrove/transport"
+)
+
+// Count returns a flag for a number that can't be negative.
+func Count(flag string, value int, usage string) *cli.IntFlag {
+	return &cli.IntFlag{Name: flag, Value: value, Usage: usage, Action: notNegative[int](flag)}
+}
+
+// Duration returns a flag for a time that can't be negative.
+func Duration(flag string, value time.Duration, usage string) *cli.DurationFlag {
+	return &cli.DurationFlag{Name: flag, Value: value, Usage: usage, Action: notNegative[time.Duration](flag)}
+}
+
+func notNegative[T int | time.Duration](flag string) func(*cli.Context, T) error {
+	return func(_ *cli.Context, value T) error {
+		if value < 0 {
+			return Usagef("--%s can't be negative", flag)
+		}
+		return nil
+	}
+}
+
+// Switch returns a boolean flag.
+func Switch(flag, usage string) *cli.BoolFlag {
+	return &cli.BoolFlag{Name: flag, Usage: usage, DisableDefaultText: true}
+}
+
+// LinkFlags returns the flags that [Link] reads.
+func LinkFlags() []cli.Flag {
+	return []cli.Flag{
+		&cli.StringFlag{Name: "cert", Usage: "PEM `FILE` with this side's TLS certificate", TakesFile: true},
+		&cli.StringFlag{Name: "key", Usage: "PEM `FILE` with its private key", DefaultText: "the --cert file", TakesFile: true},
+		&cli.StringFlag{Name: "cacert", Usage: "PEM `FILE` of authorities to trust; a listener then requires client certificates", TakesFile: true},
+		&cli.StringSliceFlag{Name: "origin", Usage: "a web `ORIGIN` that a WebSocket listener admits besides its own"},
+		&cli.StringFlag{Name: "ipc-mode", Value: "0600", Usage: "octal `MODE` of an ipc socket file"},
+		&cli.StringFlag{Name: "max-size", Value: "16MiB", Usage: "largest message `SIZE`"},
+		Switch("quiet", "print only errors and losses on stderr"),
+		Switch("verbose", "also print every connect and disconnect"),
+	}
+}
+
+// Logger returns the logger that prints the library's trouble on stderr.
+func Logger() *slog.Logger { return slog.New(handler{}) }
+
+// Link checks the URLs that a command will use, and reads the link flags.
+func Link(c *cli.Context, urls ...string) (link transport.Link, err error) {
+	switch {
+	case c.Bool("quiet") && c.Bool("verbose"):
+		return link, Usagef("--quiet and --verbose contradict each other")
+	case c.Bool("quiet"):
+		level.Set(slog.LevelError)
+	case c.Bool("verbose"):
+		level.Set(slog.LevelDebug)
+	}
+	mode, err := strconv.ParseUint(c.String("ipc-mode"), 8, 9)
+	if err != nil || mode == 0 {
+		return link, Usagef("--ipc-mode is %q; want octal permissions such as 0660", c.String("ipc-mode"))
+	}
+	size, err := humanize.ParseBytes(c.String("max-size"))
+	if err != nil || size == 0 || size > 1<<30 {
+		return link, Usagef("--max-size is %q; want a size from 1 to 1GiB, such as 65536 or 64MiB", c.String("max-size"))
+	}
+	link = transport.Link{IPCMode: fs.FileMode(mode), MaxSize: int(size), Origins: c.StringSlice("origin"), Logger: Logger()}
+
+	for _, url := range urls {
+		if err := CheckURL(url); err != nil && !address.IsRedis(url) {
+			return link, err
+		}
+	}
+	if slices.ContainsFunc([]string{"cert", "key", "cacert"}, c.IsSet) {
+		if !slices.ContainsFunc(urls, UsesTLS) {
+			return link, Usagef("--cert, --key and --cacert need a tls+tcp://, wss:// or rediss:// address; this link would not be encrypted")
+		}
+		link.TLS, err = loadTLS(c)
+	}
+	return link, err
+}
+
+// CheckURL returns a usage error unless url is an SP address that can reach
+// another process.
+func CheckURL(url string) error {
+	addr, err := address.Parse(url)
+	switch {
+	case err != nil:
+		return usageError{err}
+	case addr.Network == "inproc" || addr.Network == "mem":
+		return Usagef("%s can't reach another process; use ipc:// or tcp://", url)
+	}
+	return nil
+}
+
+// UsesTLS reports whether url's scheme is encrypted.
+func UsesTLS(url string) bool {
+	addr, _ := address.Parse(url)
+	return addr.TLS || strings.HasPrefix(url, "rediss://")
+}
+
+// CheckListener returns a usage error if url needs a certificate and has none.
+func CheckListener(c *cli.Context, url string) error {
+	if UsesTLS(url) && !c.IsSet("cert") {
+		return Usagef("listening on %s needs --cert and --key", address.Redact(url))
+	}
+	return nil
+}
+
+func loadTLS(c *cli.Context) (*tls.Config, error) {
+	config := new(tls.Config)
+	if c.IsSet("key") && !c.IsSet("cert") {
+		return nil, Usagef("--key needs --cert")
+	}
+	if c.IsSet("cert") {
+		key := c.String("cert")
+		if c.IsSet("key") {
+			key = c.String("key")
+		}
+		certPEM, err := readPEM("cert", c.String("cert"))
+		if err != nil {
+			return nil, err
+		}
+		keyPEM, err := readPEM("key", key)
+		if err != nil {
+			return nil, err
+		}
+		cert, err := tls.X509KeyPair(certPEM, keyPEM)
+		if err != nil {
+			return nil, fmt.Errorf("--cert and --key: %w", err)
+		}
+		config.Certificates = []tls.Certificate{cert}
+	}
+	if c.IsSet("cacert") { // even if it is empty, which must not turn verification off
+		authorities, err := readPEM("cacert", c.String("cacert"))
+		if err != nil {
+			return nil, err
+		}
+		config.RootCAs = x509.NewCertPool()
+		if config.ClientCAs = config.RootCAs; !config.RootCAs.AppendCertsFromPEM(authorities) {
+			return nil, fmt.Errorf("--cacert: %s has no PEM certificate", c.String("cacert"))
+		}
+	}
+	return config, nil
+}
+
+func readPEM(flag, path string) ([]byte, error) {
+	text, err := os.ReadFile(path)
+	if err == nil {
+		text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("--%s: %w", flag, err)
+	}
+	return text, nil
+}
