@@ -1,0 +1,190 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/mangrove-sp/mangrove/internal/testkit/loopback"
+	"github.com/mangrove-sp/mangrove/internal/testkit/pki"
+)
+
+//go:embed c
+var cSources embed.FS
+
+// A lab builds and starts what jobs need, each thing once.
+type lab struct {
+	dir      string
+	prepared map[string]error
+	brokers  map[string]string // scheme to URL
+	stop     []func()
+}
+
+func newLab() (*lab, error) {
+	dir, err := os.MkdirTemp("", "mangrove-bench")
+	if err != nil {
+		return nil, err
+	}
+	return &lab{dir: dir, prepared: map[string]error{}, brokers: map[string]string{}}, errors.Join(os.CopyFS(dir, cSources), pki.Write(dir))
+}
+
+func (l *lab) close() {
+	for _, stop := range l.stop {
+		stop()
+	}
+	_ = os.RemoveAll(l.dir)
+}
+
+// A missingError names a peer that isn't installed.
+type missingError struct{ error }
+
+func (l *lab) prepare(what string) error {
+	if err, ok := l.prepared[what]; ok {
+		return err
+	}
+	build := func(name string, args ...string) error {
+		if out, err := exec.CommandContext(ctx, name, args...).CombinedOutput(); err != nil {
+			first, _, _ := strings.Cut(string(out), "\n")
+			return fmt.Errorf("%w: %s", err, first)
+		}
+		return nil
+	}
+	var err error
+	switch what {
+	case "zmq", "nng":
+		if err = build("cc", "-O2", "-o", filepath.Join(l.dir, what), filepath.Join(l.dir, "c", what+".c"), "-l"+what); err != nil {
+			err = missingError{fmt.Errorf("install a C compiler and %s: %w", map[string]string{"zmq": "libzmq3-dev", "nng": "libnng-dev"}[what], err)}
+		}
+	case "pubsubdemo", "pairdemo":
+		err = build("go", "build", "-C", "..", "-o", l.dir, "./cmd/"+what)
+	case "redis":
+		var server *loopback.Redis
+		if server, err = loopback.StartRedis(l.dir, "--client-output-buffer-limit", "pubsub 0 0 0"); err != nil {
+			err = missingError{fmt.Errorf("install redis-server: %w", err)}
+		} else {
+			l.brokers[what], l.stop = server.URL(), append(l.stop, server.Stop)
+		}
+	case "nats":
+		l.brokers[what] = "nats://" + loopback.FreeAddr()
+		var p *process
+		if p, err = l.start(ctx, "solo", job{Lib: "nats-server", URL: l.brokers[what]}); err == nil {
+			l.stop = append(l.stop, func() { _, _ = p.finish() })
+			err = p.ready()
+		}
+	}
+	l.prepared[what] = err
+	return err
+}
+
+// address completes a job whose URL is just a scheme.
+func (l *lab) address(j *job) error {
+	j.Certs = l.dir
+	switch scheme := j.URL; scheme {
+	case "redis", "nats":
+		err := l.prepare(scheme)
+		j.URL = l.brokers[scheme]
+		return err
+	case "ipc":
+		j.URL = "ipc://" + filepath.Join(l.dir, "socket")
+	case "mem":
+		j.URL = "mem://bench"
+	case "ws":
+		j.URL = "ws://" + loopback.FreeAddr() + "/"
+	default:
+		j.URL = scheme + "://" + loopback.FreeAddr()
+	}
+	return nil
+}
+
+// measure runs a job once.
+func (l *lab) measure(c contender) (result, error) {
+	j := c.job
+	if err := errors.Join(l.address(&j), l.prepare(j.Lib)); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	defer cancel()
+	if c.pipeline != nil {
+		return c.pipeline(ctx, l, j)
+	}
+	if c.solo {
+		p, err := l.start(ctx, "solo", j)
+		if err != nil {
+			return nil, err
+		}
+		return p.finish()
+	}
+	receiver, err := l.start(ctx, "receive", j)
+	if err == nil {
+		err = receiver.ready()
+	}
+	if err != nil {
+		return nil, err
+	}
+	sender, err := l.start(ctx, "send", j)
+	if err != nil {
+		return nil, err
+	}
+	r, err := receiver.finish()
+	if err != nil {
+		return nil, err
+	}
+	sent, err := sender.finish()
+	for _, sum := range []string{"cpu%", "allocs"} {
+		r[sum] += sent[sum]
+	}
+	r["MiB"] = max(r["MiB"], sent["MiB"])
+	return r, err
+}
+
+type process struct {
+	cmd   *exec.Cmd
+	stdin io.Closer
+	out   *bufio.Reader
+}
+
+func (l *lab) start(ctx context.Context, role string, j job) (*process, error) {
+	self, err := os.Executable()
+	spec, _ := json.Marshal(j) // plain fields always encode
+	args := []string{self, "child", role, string(spec)}
+	if j.Lib == "zmq" || j.Lib == "nng" {
+		args = []string{filepath.Join(l.dir, j.Lib), role, j.Kind, j.URL}
+		for _, n := range []int{j.Count, j.Size, j.Subscribers, j.Queue, j.Batch} {
+			args = append(args, strconv.Itoa(n))
+		}
+	}
+	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
+	cmd.Stderr = os.Stderr
+	stdin, inErr := cmd.StdinPipe()
+	stdout, outErr := cmd.StdoutPipe()
+	if err := errors.Join(err, inErr, outErr); err != nil {
+		return nil, err
+	}
+	return &process{cmd, stdin, bufio.NewReader(stdout)}, cmd.Start()
+}
+
+func (p *process) ready() error {
+	if line, _ := p.out.ReadString('\n'); line != "ready\n" {
+		return fmt.Errorf("the receiver did not start: %w", p.cmd.Wait())
+	}
+	return nil
+}
+
+func (p *process) finish() (r result, err error) {
+	_ = p.stdin.Close()
+	err = json.NewDecoder(p.out).Decode(&r)
+	if failed := p.cmd.Wait(); failed != nil {
+		err = failed
+	}
+	return r, err
+}

@@ -1,0 +1,108 @@
+package main
+
+import (
+	"context"
+	"log/slog"
+	"strings"
+
+	"github.com/mangrove-sp/mangrove/pair"
+	"github.com/mangrove-sp/mangrove/pubsub"
+	"github.com/mangrove-sp/mangrove/pubsub/redis"
+)
+
+// ctx can be cancelled, as a real program's can: that costs a little more.
+var ctx, _ = context.WithCancel(context.Background()) //nolint:govet // it lasts as long as the process
+
+// config is the default, but for the certificate and a silent log.
+func (j *job) config() (pubsub.Config, error) {
+	tls, err := j.tls()
+	cfg := pubsub.Config{Link: pubsub.Link{TLS: tls, Logger: slog.New(slog.DiscardHandler)}}
+	if strings.HasPrefix(j.URL, "redis:") {
+		cfg.Engine = redis.Engine{}
+	}
+	return cfg, err
+}
+
+func openOurs(j *job, sending bool) (end, error) {
+	cfg, err := j.config()
+	switch {
+	case err != nil:
+		return end{}, err
+	case j.Kind != "pubsub":
+		return openPair(j, pair.Config{Link: cfg.Link}, sending)
+	case !sending:
+		return openSubscriber(j, cfg)
+	}
+	pub, err := cfg.NewPublisher(ctx, j.URL)
+	if err != nil {
+		return end{}, err
+	}
+	return end{
+		send:  func(topic string, payload []byte) error { return pub.Publish(ctx, topic, payload) },
+		flush: func() error { return pub.Flush(ctx) },
+	}, pub.WaitSubscribers(ctx, j.Subscribers)
+}
+
+func openSubscriber(j *job, cfg pubsub.Config) (end, error) {
+	sub, err := cfg.NewSubscriber(ctx, j.URL, j.patterns()...)
+	return end{receive: func(c *checker) error {
+		switch j.API {
+		case "Scan":
+			return sub.Scan(ctx, func(_, payload []byte) error { return c.check(payload) })
+		case "Messages":
+			for m, err := range sub.Messages(ctx) {
+				if err == nil {
+					err = c.check(m.Payload)
+				}
+				if err != nil {
+					return err
+				}
+			}
+		}
+		for {
+			m, err := sub.Recv(ctx)
+			if err == nil {
+				err = c.check(m.Payload)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}}, err
+}
+
+func openPair(j *job, cfg pair.Config, sending bool) (end, error) {
+	open := cfg.Dial
+	if sending {
+		open = cfg.Listen
+	}
+	sock, err := open(ctx, j.URL)
+	if err != nil {
+		return end{}, err
+	}
+	e := end{
+		send:  func(_ string, payload []byte) error { return sock.Send(ctx, payload) },
+		flush: func() error { return sock.Flush(ctx) },
+		recv:  func() ([]byte, error) { return sock.Recv(ctx) },
+	}
+	switch j.API {
+	case "Scan":
+		e.receive = func(c *checker) error { return sock.Scan(ctx, c.check) }
+	case "Messages":
+		e.receive = func(c *checker) error {
+			for payload, err := range sock.Messages(ctx) {
+				if err == nil {
+					err = c.check(payload)
+				}
+				if err != nil {
+					return err
+				}
+			}
+			return nil
+		}
+	}
+	if sending {
+		err = sock.WaitPeer(ctx)
+	}
+	return e, err
+}

@@ -1,0 +1,273 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// A row is one kind of work, done by several contenders in turn.
+type row struct {
+	name       string // for -rows
+	title      string
+	metrics    []string // the first is the main one
+	bytes      int      // if set, rates are shown as bytes of this many a message
+	contenders []contender
+	targets    []target
+}
+
+// A contender is one way to do a row's work.
+type contender struct {
+	name     string
+	job      job
+	tunings  [][2]int // values of Queue and Batch, of which the fastest is used
+	most     int      // messages in a run, where memory limits it
+	solo     bool
+	pipeline func(context.Context, *lab, job) (result, error)
+}
+
+// A target bounds a metric of ours, as a multiple of a peer's or, with no
+// peer, absolutely. For rates the bound is a least, otherwise a most.
+type target struct {
+	ours, peer, metric string
+	bound              float64
+}
+
+func atLeast(ours string, factor float64, peer string) target {
+	return target{ours, peer, "rate", factor}
+}
+
+func work(kind, scheme string, size, subscribers int) job {
+	return job{Kind: kind, URL: scheme, Size: size, Subscribers: subscribers}
+}
+
+func (j job) by(lib, name string, change func(*job)) contender {
+	if j.Lib = lib; change != nil {
+		change(&j)
+	}
+	return contender{name: name, job: j}
+}
+
+func (j job) ours(apis ...string) (all []contender) {
+	for _, api := range apis {
+		all = append(all, j.by("ours", api, func(j *job) { j.API = api }))
+	}
+	return all
+}
+
+// peers returns the named peers with their best lossless settings.
+func (j job) peers(names ...string) (all []contender) {
+	messages := func(bytes int) int { return max(bytes/max(j.Size, 64)/j.Subscribers, 4) }
+	for _, name := range names {
+		c := j.by(cmp.Or(map[string]string{"libzmq": "zmq", "bare TCP": "tcp", "NATS": "nats", "Redis": "go-redis"}[name], name), name, nil)
+		switch name {
+		case "libzmq":
+			for _, queue := range []int{256 << 10, 1 << 20, 4 << 20} {
+				for _, batch := range []int{0, 64 << 10, 256 << 10} {
+					c.tunings = append(c.tunings, [2]int{messages(queue * j.Subscribers), batch})
+				}
+			}
+		case "nng":
+			c.tunings = [][2]int{{min(messages(1<<20), 8192)}, {16}}
+		case "mangos", "installed":
+			if c.most = messages(1<<30) / 2; j.Kind != "pubsub" {
+				c.tunings = [][2]int{{128}, {min(messages(4<<20), 8192)}}
+			}
+		case "NATS":
+			c.job.URL, c.most = "nats", messages(512<<20)
+		case "Redis":
+			c.job.URL, c.most = "redis", messages(256<<20)
+			c.tunings = [][2]int{{0, messages(16 << 10)}, {0, messages(64 << 10)}, {0, messages(256 << 10)}}
+		}
+		all = append(all, c)
+	}
+	return all
+}
+
+func rate(name, title string, ours, peers []contender, targets ...target) row {
+	return row{name: name, title: title, metrics: []string{"rate"}, contenders: slices.Concat(ours, peers), targets: targets}
+}
+
+var field = []string{"libzmq", "nng", "NATS", "Redis", "mangos", "bare TCP"}
+
+func allRows() []row {
+	return slices.Concat(coreRows(), delayRows(), engineRows(), commandRows(), untunedRows())
+}
+
+func coreRows() []row {
+	small, pair, kib := work("pubsub", "tcp", 64, 1), work("pair", "tcp", 64, 1), work("pubsub", "tcp", 1024, 1)
+	smallTargets := []target{atLeast("Messages", 3, "libzmq"), atLeast("Recv", 2, "libzmq"), atLeast("Scan", 4, "libzmq")}
+	rows := []row{
+		rate("64B", "Pub/sub, 64 B", small.ours("Scan", "Messages", "Recv"), small.peers(field...), smallTargets...),
+		rate("pair", "Pair, 64 B", pair.ours("Scan", "Messages", "Recv"), pair.peers("libzmq", "nng", "mangos"), smallTargets...),
+		rate("1KiB", "Pub/sub, 1 KiB", kib.ours("Scan", "Messages"), kib.peers(field...), atLeast("Messages", 2, "libzmq"), atLeast("Scan", 3.5, "libzmq")),
+	}
+	for _, large := range []struct {
+		name, title string
+		size        int
+	}{{"64KiB", "Pub/sub, 64 KiB", 64 << 10}, {"1MiB", "Pub/sub, 1 MiB", 1 << 20}} {
+		j := work("pubsub", "tcp", large.size, 1)
+		r := rate(large.name, large.title, j.ours("Scan", "Messages"), j.peers(field...),
+			atLeast("Scan", 1, "libzmq"), atLeast("Scan", 0.9, "bare TCP"), atLeast("Messages", 1, "mangos"))
+		r.bytes = large.size
+		rows = append(rows, r)
+	}
+	fan, ipc, tls, ws := work("pubsub", "tcp", 64, 64), work("pubsub", "ipc", 64, 1), work("pubsub", "tls+tcp", 64, 1), work("pubsub", "ws", 64, 1)
+	pipeline := pair
+	pipeline.API = "pipeline"
+	variant := func(name string, change func(*job)) contender {
+		return small.ours("Messages")[0].job.by("ours", name, change)
+	}
+	fixed := func(name string, count int) contender { return variant(name, func(j *job) { j.Count = count }) }
+	idle := work("pubsub", "tcp", 0, 2000).by("idle", "2,000 idle peers", func(j *job) { j.Count, j.Interval = 1, 4*time.Second })
+	idle.solo = true
+	return append(rows,
+		rate("fanout", "64 B to 64 subscribers (deliveries)", fan.ours("Scan", "Messages"), fan.peers("libzmq", "NATS", "Redis", "mangos"), atLeast("Messages", 5, "libzmq")),
+		rate("ipc", "ipc, 64 B", ipc.ours("Messages"), ipc.peers("libzmq", "nng", "mangos"), atLeast("Messages", 2, "libzmq")),
+		rate("tls", "TLS, 64 B", tls.ours("Messages"), tls.peers("mangos"), atLeast("Messages", 10, "mangos")),
+		rate("ws", "WebSocket, 64 B", ws.ours("Messages"), ws.peers("mangos"), atLeast("Messages", 1, "mangos")),
+		rate("install", "Stock push/pull after Install, 64 B", pipeline.peers("installed"), pipeline.peers("mangos"), atLeast("installed", 4, "mangos")),
+		rate("scale", "Many patterns, topics and goroutines, 64 B", []contender{
+			variant("10,000 patterns", func(j *job) { j.Patterns = 10_000 }),
+			variant("10,000 topics", func(j *job) { j.Topics = 10_000 }),
+			variant("8 goroutines", func(j *job) { j.Publishers = 8 }),
+		}, []contender{variant("plain", nil)},
+			atLeast("10,000 patterns", 0.5, "plain"), atLeast("10,000 topics", 0.5, "plain"), atLeast("8 goroutines", 0.5, "plain")),
+		row{
+			name: "memory", title: "Memory in a burst, 64 B: the larger process, and both processes' allocations a message", metrics: []string{"MiB", "allocs"},
+			contenders: []contender{fixed("5 M messages", 5e6), fixed("50 M messages", 50e6)},
+			targets:    []target{{"50 M messages", "", "allocs", 0.01}, {"50 M messages", "", "MiB", 64}, {"50 M messages", "5 M messages", "MiB", 1.25}},
+		},
+		row{
+			name: "idle", title: "An idle publisher", metrics: []string{"KiB/peer", "cpu%"}, contenders: []contender{idle},
+			targets: []target{{idle.name, "", "KiB/peer", 32}, {idle.name, "", "cpu%", 0.1}},
+		},
+	)
+}
+
+func delayRows() []row {
+	rtt, lone, paced := work("rtt", "tcp", 64, 1), work("pubsub", "tcp", 64, 1), work("pubsub", "tcp", 64, 1)
+	rtt.Count = 10_000
+	lone.Count, lone.Interval = 500, 2*time.Millisecond
+	paced.Count, paced.Interval = 100_000, 10*time.Microsecond
+	reqRep, viaRedis := rtt, lone
+	reqRep.API, viaRedis.URL = "pipeline", "redis"
+	delays := func(name, title string, ours, peers []contender, factor float64) row {
+		r := row{name: name, title: title, metrics: []string{"p50", "p99"}, contenders: slices.Concat(ours, peers)}
+		for i := range r.contenders {
+			if c := &r.contenders[i]; c.tunings != nil {
+				c.job.Queue, c.tunings = 128, nil // queues play no part here
+			}
+		}
+		if factor > 0 {
+			r.targets = []target{{ours[0].name, "mangos", "p50", factor}, {ours[0].name, "mangos", "p99", 1}}
+		}
+		return r
+	}
+	pacedRow := delays("paced", "Paced at 100,000 a second: one-way delay, and both processes' CPU", paced.ours("Messages"), paced.peers("mangos", "NATS"), 0)
+	pacedRow.metrics = append(pacedRow.metrics, "cpu%")
+	return []row{
+		delays("rtt", "Round trip, pair", rtt.ours("Recv"), rtt.peers("libzmq", "nng", "mangos", "bare TCP"), 0.5),
+		delays("lone", "One-way delay of a lone message", lone.ours("Recv"), lone.peers("mangos", "NATS"), 1),
+		delays("reqrep", "Stock req/rep round trip after Install", reqRep.peers("installed"), reqRep.peers("mangos"), 1),
+		delays("redis-lone", "A lone message through Redis", viaRedis.ours("Recv"), lone.peers("Redis"), 0),
+		pacedRow,
+	}
+}
+
+func alone(all ...contender) []contender {
+	for i := range all {
+		all[i].solo = true
+	}
+	return all
+}
+
+func engineRows() (rows []row) {
+	for _, subscribers := range []int{1, 8} {
+		j := work("pubsub", "mem", 64, subscribers)
+		channel := j.by("channel", "Go channels", nil)
+		channel.tunings = [][2]int{{128}, {1024}, {16384}}
+		rows = append(rows, rate(fmt.Sprint("mem", subscribers), fmt.Sprintf("mem://, 64 B to %d (deliveries)", subscribers),
+			alone(j.ours("Scan", "Messages")...), alone(channel), atLeast("Messages", 2, "Go channels")))
+	}
+	viaRedis := work("pubsub", "redis", 64, 1)
+	rows = append(rows, rate("redis", "The Redis engine beside go-redis pipelined by hand, 64 B", viaRedis.ours("Messages"), viaRedis.peers("Redis"), atLeast("Messages", 1, "Redis")))
+
+	for _, count := range []int{100, 1000, 100_000} {
+		j := work("pubsub", "redis", 64, 1)
+		j.Count, j.API = count, "Messages"
+		on := func(name, scheme string) contender { return j.by("ours", name, func(j *job) { j.URL = scheme }) }
+		rows = append(rows, row{
+			name: fmt.Sprint("engines", count), title: fmt.Sprintf("%d messages in one process: published and flushed, and also received", count),
+			metrics: []string{"sent", "rate"},
+			contenders: alone(on("mem://", "mem"), on("tcp://", "tcp"), on("redis://", "redis"),
+				j.by("go-redis", "go-redis, pipelined", func(j *job) { j.Batch = 1000 }), j.by("go-redis", "go-redis, one by one", nil)),
+		})
+	}
+
+	clap := func(name string, count, size int) contender {
+		return viaRedis.by("claps", name, func(j *job) { j.Count, j.Batch, j.Queue = count, size, 1 })
+	}
+	local := work("", "mem", 0, 1)
+	tenMillion := func(lib, name string, keys int) contender {
+		return local.by(lib, name, func(j *job) { j.Count, j.Topics = 10e6, keys })
+	}
+	const unbatched = "no batching (a sample of 20,000)"
+	return append(rows,
+		rate("claps", "2,000,000 claps on 10,000 articles, summed into Redis",
+			alone(clap("batches of 50,000", 2e6, 50_000), clap("batches of 1,000,000", 2e6, 1e6)), alone(clap(unbatched, 20_000, 1)),
+			atLeast("batches of 50,000", 90, unbatched), atLeast("batches of 1,000,000", 90, unbatched)),
+		row{
+			name: "pool", title: "Ten million items, beside a goroutine for each of 100,000 slow ones", metrics: []string{"MiB", "rate"},
+			contenders: alone(tenMillion("pool", "workers", 0), tenMillion("pool", "workers, keyed", 1000), tenMillion("batcher", "batch", 0),
+				local.by("goroutines", "goroutines", func(j *job) { j.Count, j.Interval = 100_000, time.Second })),
+			targets: []target{{"workers", "", "MiB", 32}},
+		})
+}
+
+func commandRows() []row {
+	small, large := work("pubsub", "tcp", 64, 1), work("pair", "tcp", 64<<10, 1)
+	piped := func(j job, program, name, api string, relays int, run func(context.Context, *lab, job) (result, error)) contender {
+		c := j.by(program, name, func(j *job) { j.API, j.Queue = api, relays })
+		c.pipeline, c.most = run, (1<<30)/j.Size/2
+		return c
+	}
+	var ours []contender
+	for _, format := range []string{"text", "payload", "json", "hex"} {
+		ours = append(ours, piped(small, "pubsubdemo", "client, "+format, format, 0, lines))
+	}
+	ours = append(ours, piped(small, "pubsubdemo", "forward", "text", 1, lines), piped(small, "pubsubdemo", "top", "", 0, top))
+	file := rate("stream", "A file through pairdemo --stream", []contender{piped(large, "pairdemo", "pairdemo", "", 0, stream)},
+		[]contender{piped(large, "pairdemo", "bare TCP", "tcp", 0, stream)}, atLeast("pairdemo", 0.7, "bare TCP"))
+	file.bytes = large.Size
+	return []row{
+		rate("commands", "64-byte lines from pubsubdemo server, beside libzmq as a library", ours, small.peers("libzmq"),
+			atLeast("client, text", 1, "libzmq"), atLeast("forward", 1, "libzmq")),
+		file,
+	}
+}
+
+// untunedRows have no targets. They are there to show cliffs.
+func untunedRows() (rows []row) {
+	for _, size := range []int{0, 300, 10 << 10} {
+		j := work("pubsub", "tcp", size, 1)
+		rows = append(rows, rate(fmt.Sprint("size", size), fmt.Sprintf("Pub/sub, %d B", size), j.ours("Scan", "Messages"), j.peers("libzmq")))
+	}
+	plain := work("pubsub", "tcp", 64, 1).ours("Messages")[0].job
+	rows = append(rows, rate("awkward", "Awkward work through Messages, 64 B unless stated", []contender{
+		plain.by("ours", "mixed sizes, 8 B to 16 KiB", func(j *job) { j.Mixed, j.Size = true, 16<<10 }),
+		plain.by("ours", "a 200-byte topic", func(j *job) { j.TopicLen = 200 }),
+		plain.by("ours", "a filter that passes 1%", func(j *job) { j.OneIn = 100 }),
+		plain.by("ours", "a 1 GiB live heap", func(j *job) { j.Ballast, j.Count = 1<<30, 40e6 }),
+		plain.by("ours", "GOMAXPROCS=1", func(j *job) { j.Procs = 1 }),
+	}, []contender{plain.by("ours", "plain", nil)}))
+	for _, subscribers := range []int{1000, 5000} {
+		j := work("pubsub", "tcp", 64, subscribers)
+		zmq := j.peers("libzmq")
+		zmq[0].tunings = [][2]int{{1000, 0}, {1000, 64 << 10}}
+		rows = append(rows, rate(fmt.Sprint("fanout", subscribers), fmt.Sprintf("64 B to %d subscribers (deliveries)", subscribers), j.ours("Messages"), zmq))
+	}
+	return rows
+}

@@ -1,0 +1,252 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"os"
+	"runtime/debug"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	natsserver "github.com/nats-io/nats-server/v2/server"
+	goredis "github.com/redis/go-redis/v9"
+	"go.nanomsg.org/mangos/v3"
+
+	"github.com/mangrove-sp/mangrove/batch"
+	"github.com/mangrove-sp/mangrove/internal/command"
+	"github.com/mangrove-sp/mangrove/internal/testkit/procstat"
+	"github.com/mangrove-sp/mangrove/internal/wire"
+	"github.com/mangrove-sp/mangrove/pubsub"
+	"github.com/mangrove-sp/mangrove/workers"
+)
+
+// solos are the jobs that take one process.
+var solos = map[string]func(*job) (result, error){
+	"ours": bothEnds, "go-redis": bothEnds, "channel": bothEnds,
+	"idle": idlePeers, "pool": pool, "goroutines": goroutines, "batcher": batcher, "claps": claps, "nats-server": serveNATS,
+}
+
+// bothEnds times from the first Publish. "sent" is the rate up to the end of
+// the flush, and "rate" up to the last receipt.
+func bothEnds(j *job) (result, error) {
+	open := libs[j.Lib]
+	if j.Lib == "channel" {
+		open = channels(j)
+	}
+	ends := make([]end, j.Subscribers)
+	for i := range ends {
+		var err error
+		if ends[i], err = open(j, false); err != nil {
+			return nil, err
+		}
+	}
+	out, err := open(j, true)
+	if err != nil {
+		return nil, err
+	}
+	received := command.Background(func() error {
+		_, err := drain(j, ends)
+		return err
+	})
+	start := time.Now()
+	if err := errors.Join(j.publish(0, out.send), out.flush()); err != nil {
+		return nil, err
+	}
+	sent := time.Since(start)
+	err = <-received
+	return result{"sent": float64(j.Count) / sent.Seconds(), "rate": float64(j.Count*j.Subscribers) / time.Since(start).Seconds()}, err
+}
+
+// channels is a buffered channel for each subscriber. All share one copy of a
+// payload, which the sender needs because it reuses its own.
+func channels(j *job) func(*job, bool) (end, error) {
+	var all []chan pubsub.Message
+	return func(_ *job, sending bool) (end, error) {
+		if !sending {
+			ch := make(chan pubsub.Message, j.Queue)
+			all = append(all, ch)
+			return end{recv: func() ([]byte, error) { return (<-ch).Payload, nil }}, nil
+		}
+		return end{flush: func() error { return nil }, send: func(topic string, payload []byte) error {
+			m := pubsub.Message{Topic: topic, Payload: bytes.Clone(payload)}
+			for _, ch := range all {
+				ch <- m
+			}
+			return nil
+		}}, nil
+	}
+}
+
+// idlePeers measures what a publisher keeps for peers that have been sent one
+// message, and its CPU while nothing happens. The bare connections that stand
+// for the peers are in the figure too.
+func idlePeers(j *job) (result, error) {
+	pub, err := pubsub.NewPublisher(ctx, j.URL)
+	if err != nil {
+		return nil, err
+	}
+	debug.FreeOSMemory()
+	before := procstat.Memory(os.Getpid())
+	hello := wire.Greet(mangos.ProtoSub)
+	for range j.Subscribers {
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", strings.TrimPrefix(j.URL, "tcp://"))
+		if err != nil {
+			return nil, err
+		}
+		defer conn.Close()
+		if _, err := conn.Write(hello[:]); err != nil {
+			return nil, err
+		}
+	}
+	if err := errors.Join(pub.WaitSubscribers(ctx, j.Subscribers), pub.Publish(ctx, "t", nil), pub.Flush(ctx)); err != nil {
+		return nil, err
+	}
+	time.Sleep(j.Interval) // the check for vanished hosts ends within this
+	debug.FreeOSMemory()
+	r := result{"KiB/peer": float64(procstat.Memory(os.Getpid())-before) / 1024 / float64(j.Subscribers)}
+	spent := spend(1)
+	time.Sleep(j.Interval / 4)
+	return spent(r), nil
+}
+
+// summed checks that every one of the numbers below Count was handled.
+func summed(j *job, start time.Time, sum *atomic.Int64, err error) (result, error) {
+	if want := int64(j.Count) * int64(j.Count-1) / 2; err == nil && sum.Load() != want {
+		err = fmt.Errorf("the sum is %d instead of %d", sum.Load(), want)
+	}
+	return result{"rate": float64(j.Count) / time.Since(start).Seconds()}, err
+}
+
+func pool(j *job) (_ result, err error) {
+	var sum atomic.Int64
+	cfg, keys := workers.Config[int]{}, j.topics()
+	if j.Topics > 1 {
+		cfg.Key = func(i int) string { return keys[i%len(keys)] }
+	}
+	start := time.Now()
+	p := workers.New(ctx, cfg, func(_ context.Context, i int) error {
+		sum.Add(int64(i))
+		return nil
+	})
+	for i := 0; i < j.Count && err == nil; i++ {
+		err = p.Submit(ctx, i)
+	}
+	return summed(j, start, &sum, errors.Join(err, p.Close()))
+}
+
+func goroutines(j *job) (result, error) {
+	var sum atomic.Int64
+	var all sync.WaitGroup
+	start := time.Now()
+	for i := range j.Count {
+		all.Go(func() {
+			time.Sleep(j.Interval) // the slow work
+			sum.Add(int64(i))
+		})
+	}
+	all.Wait()
+	return summed(j, start, &sum, nil)
+}
+
+func batcher(j *job) (_ result, err error) {
+	var sum atomic.Int64
+	start := time.Now()
+	b := batch.New(ctx, batch.Config{}, func(_ context.Context, items []int) error {
+		total := 0
+		for _, i := range items {
+			total += i
+		}
+		sum.Add(int64(total))
+		return nil
+	})
+	for i := 0; i < j.Count && err == nil; i++ {
+		err = b.Add(ctx, i)
+	}
+	return summed(j, start, &sum, errors.Join(err, b.Close()))
+}
+
+// claps publishes claps on random articles, sums them in batches of Batch, adds
+// the sums to a Redis hash, and checks every total.
+func claps(j *job) (result, error) {
+	const articles, hash = 10_000, "claps"
+	store := goredis.NewClient(&goredis.Options{Addr: strings.TrimPrefix(j.URL, "redis://")})
+	pub, pubErr := pubsub.NewPublisher(ctx, "tcp://127.0.0.1:0")
+	if err := errors.Join(pubErr, store.Del(ctx, hash).Err()); err != nil {
+		return nil, err
+	}
+	sub, err := pubsub.Config{UntilClose: true}.NewSubscriber(ctx, pub.Addr())
+	if err = errors.Join(err, pub.WaitSubscribers(ctx, 1)); err != nil {
+		return nil, err
+	}
+
+	start, want := time.Now(), make([]int, articles)
+	published := command.Background(func() (err error) {
+		var id []byte
+		for i := 0; i < j.Count && err == nil; i++ {
+			article := rand.IntN(articles)
+			want[article]++
+			id = strconv.AppendInt(id[:0], int64(article), 10)
+			err = pub.Publish(ctx, "clap", id)
+		}
+		return errors.Join(err, pub.Close())
+	})
+	sums := batch.New(ctx, batch.Config{Size: j.Batch, Wait: time.Second, Workers: j.Queue}, func(ctx context.Context, claps []int32) error {
+		counts := map[int32]int64{}
+		for _, article := range claps {
+			counts[article]++
+		}
+		pipe := store.Pipeline()
+		for article, n := range counts {
+			pipe.HIncrBy(ctx, hash, strconv.Itoa(int(article)), n)
+		}
+		_, err := pipe.Exec(ctx)
+		return err
+	})
+	err = sub.Scan(ctx, func(_, id []byte) error {
+		article, err := strconv.ParseInt(string(id), 10, 32)
+		if err != nil {
+			return err
+		}
+		return sums.Add(ctx, int32(article))
+	})
+	if err = errors.Join(err, sums.Close(), <-published); err != nil {
+		return nil, err
+	}
+	r := result{"rate": float64(j.Count) / time.Since(start).Seconds()}
+
+	totals, err := store.HGetAll(ctx, hash).Result()
+	for article, n := range want {
+		if got := totals[strconv.Itoa(article)]; err == nil && got != strconv.Itoa(n) && (n > 0 || got != "") {
+			err = fmt.Errorf("article %d has %q claps instead of %d", article, got, n)
+		}
+	}
+	return r, err
+}
+
+// serveNATS runs a NATS server that never drops a slow subscriber.
+func serveNATS(j *job) (result, error) {
+	port, err := strconv.Atoi(j.URL[strings.LastIndex(j.URL, ":")+1:])
+	if err != nil {
+		return nil, err
+	}
+	server, err := natsserver.NewServer(&natsserver.Options{
+		Host: "127.0.0.1", Port: port, NoLog: true, NoSigs: true, MaxPayload: 8 << 20, MaxPending: 8 << 30, WriteDeadline: time.Minute,
+	})
+	if err != nil {
+		return nil, err
+	}
+	if server.Start(); !server.ReadyForConnections(10 * time.Second) {
+		return nil, errors.New("the NATS server did not start")
+	}
+	fmt.Println("ready")
+	_, err = io.Copy(io.Discard, os.Stdin)
+	return result{}, err
+}
