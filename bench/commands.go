@@ -28,17 +28,7 @@ func (l *lab) command(ctx context.Context, j job, args ...string) *exec.Cmd {
 	return exec.CommandContext(ctx, filepath.Join(l.dir, j.Lib), args...)
 }
 
-// listening starts a command and waits for it to say so.
-func listening(cmd *exec.Cmd) error {
-	stderr, err := cmd.StderrPipe()
-	if err == nil {
-		err = cmd.Start()
-	}
-	if err == nil {
-		_, err = bufio.NewReader(stderr).ReadString('\n')
-	}
-	return err
-}
+func listening(cmd *exec.Cmd) error { return startUntil(cmd, "listening") }
 
 func scratchFile() (*os.File, error) {
 	f, err := os.CreateTemp("/dev/shm", "mangrove-bench")
@@ -90,7 +80,7 @@ func lines(ctx context.Context, l *lab, j job) (result, error) {
 		if err := listening(relay); err != nil {
 			return nil, err
 		}
-		defer func() { _, _ = relay.Process.Kill(), relay.Wait() }()
+		defer kill(relay)
 		url = to
 	}
 	out, err := scratchFile()
@@ -134,7 +124,7 @@ func top(ctx context.Context, l *lab, j job) (result, error) {
 	if err = errors.Join(err, viewer.Start()); err != nil {
 		return nil, err
 	}
-	defer func() { _, _ = viewer.Process.Kill(), viewer.Wait() }()
+	defer kill(viewer)
 	err = server.Wait()
 	r := result{"rate": float64(j.Count) / time.Since(start).Seconds()}
 	for printed := bufio.NewScanner(stdout); err == nil && printed.Scan(); {

@@ -75,16 +75,47 @@ func (l *lab) prepare(what string) error {
 			l.brokers[what], l.stop = server.URL(), append(l.stop, server.Stop)
 		}
 	case "nats":
-		l.brokers[what] = "nats://" + loopback.FreeAddr()
-		var p *process
-		if p, err = l.start(ctx, "solo", job{Lib: "nats-server", URL: l.brokers[what]}); err == nil {
-			l.stop = append(l.stop, func() { _, _ = p.finish() })
-			err = p.ready()
+		if err = build("go", "build", "-o", filepath.Join(l.dir, what), "github.com/nats-io/nats-server/v2"); err == nil {
+			err = l.startNATS()
 		}
 	}
 	l.prepared[what] = err
 	return err
 }
+
+// startNATS starts a server that never drops a slow subscriber.
+func (l *lab) startNATS() error {
+	addr, config := loopback.FreeAddr(), filepath.Join(l.dir, "nats.conf")
+	err := os.WriteFile(config, fmt.Appendf(nil, "listen: %q\nmax_payload: 8MB\nmax_pending: 8GB\nwrite_deadline: \"1m\"\n", addr), 0o600)
+	server := exec.CommandContext(ctx, filepath.Join(l.dir, "nats"), "-c", config)
+	if err == nil {
+		err = startUntil(server, "Server is ready")
+	}
+	if err == nil {
+		l.brokers["nats"], l.stop = "nats://"+addr, append(l.stop, func() { kill(server) })
+	}
+	return err
+}
+
+// startUntil starts a command, and waits for some words on its stderr.
+func startUntil(cmd *exec.Cmd, words string) error {
+	stderr, err := cmd.StderrPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
+		return err
+	}
+	for lines := bufio.NewScanner(stderr); lines.Scan(); {
+		if strings.Contains(lines.Text(), words) {
+			go func() { _, _ = io.Copy(io.Discard, stderr) }()
+			return nil
+		}
+	}
+	return fmt.Errorf("%s did not start: %w", cmd.Path, cmd.Wait())
+}
+
+func kill(cmd *exec.Cmd) { _, _ = cmd.Process.Kill(), cmd.Wait() }
 
 // address completes a job whose URL is just a scheme.
 func (l *lab) address(j *job) error {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"net"
 	"os"
@@ -16,7 +15,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	natsserver "github.com/nats-io/nats-server/v2/server"
 	goredis "github.com/redis/go-redis/v9"
 	"go.nanomsg.org/mangos/v3"
 
@@ -31,7 +29,7 @@ import (
 // solos are the jobs that take one process.
 var solos = map[string]func(*job) (result, error){
 	"ours": bothEnds, "go-redis": bothEnds, "channel": bothEnds,
-	"idle": idlePeers, "pool": pool, "goroutines": goroutines, "batcher": batcher, "claps": claps, "nats-server": serveNATS,
+	"idle": idlePeers, "pool": pool, "goroutines": goroutines, "batcher": batcher, "claps": claps,
 }
 
 // bothEnds times from the first Publish. "sent" is the rate up to the end of
@@ -229,24 +227,4 @@ func claps(j *job) (result, error) {
 		}
 	}
 	return r, err
-}
-
-// serveNATS runs a NATS server that never drops a slow subscriber.
-func serveNATS(j *job) (result, error) {
-	port, err := strconv.Atoi(j.URL[strings.LastIndex(j.URL, ":")+1:])
-	if err != nil {
-		return nil, err
-	}
-	server, err := natsserver.NewServer(&natsserver.Options{
-		Host: "127.0.0.1", Port: port, NoLog: true, NoSigs: true, MaxPayload: 8 << 20, MaxPending: 8 << 30, WriteDeadline: time.Minute,
-	})
-	if err != nil {
-		return nil, err
-	}
-	if server.Start(); !server.ReadyForConnections(10 * time.Second) {
-		return nil, errors.New("the NATS server did not start")
-	}
-	fmt.Println("ready")
-	_, err = io.Copy(io.Discard, os.Stdin)
-	return result{}, err
 }

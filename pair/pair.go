@@ -118,7 +118,14 @@ func (s *Socket) Recv(ctx context.Context) ([]byte, error) {
 // Messages yields what Recv returns. It goes on after [ErrGap] and ends after
 // any other error. Leaving the loop loses nothing that wasn't yielded.
 func (s *Socket) Messages(ctx context.Context) iter.Seq2[[]byte, error] {
-	return func(yield func([]byte, error) bool) { socket.Messages(ctx, s.Recv, yield) }
+	return func(yield func([]byte, error) bool) {
+		for {
+			payload, err := s.Recv(ctx)
+			if socket.Finished(err) || !yield(payload, err) || socket.Final(err) {
+				return
+			}
+		}
+	}
 }
 
 // Scan calls f for each message until f or the socket returns an error,

@@ -69,7 +69,7 @@ type sendBridge struct {
 	*bridge
 	sender  Sender
 	format  filter.Format
-	topics  inbox.Keeper
+	topics  inbox.Topics
 	batch   []Message
 	batches atomic.Int64
 }

@@ -68,7 +68,15 @@ func (s *Subscriber) Recv(ctx context.Context) (Message, error) {
 // Messages yields what Recv returns. It goes on after [ErrGap] and ends after
 // any other error. Leaving the loop loses nothing that wasn't yielded.
 func (s *Subscriber) Messages(ctx context.Context) iter.Seq2[Message, error] {
-	return func(yield func(Message, error) bool) { socket.Messages(ctx, s.Recv, yield) }
+	return func(yield func(Message, error) bool) {
+		for {
+			// Not through Recv: each copy of a Message costs a tenth of the rate.
+			topic, payload, peer, err := s.socket.Recv(ctx)
+			if socket.Finished(err) || !yield(Message{topic, payload, peer}, err) || socket.Final(err) {
+				return
+			}
+		}
+	}
 }
 
 // Scan calls f for each message until f or the subscriber returns an error,

@@ -24,7 +24,9 @@ type rawConn struct {
 	mu    sync.Mutex // guards timer
 	timer *time.Timer
 
-	attempt attempt
+	attempt       attempt
+	asked         atomic.Bool // a lone message went out, so an answer may be near
+	rest, backOff int         // reads to pass before polling again, and the next such count
 }
 
 // A host that answers nothing for this long has vanished. On an idle link
@@ -73,6 +75,25 @@ func (r *rawConn) resetOnClose(reset bool) {
 	} else if r.tcp != nil {
 		_ = r.tcp.SetLinger(-1)
 	}
+}
+
+// An answer that comes within this is worth polling for: being woken by the
+// kernel costs a good part of it.
+const answerWithin = 50 * time.Microsecond
+
+// Read polls briefly before it sleeps, but only just after a lone write, and
+// ever more rarely while that doesn't pay.
+func (r *rawConn) Read(p []byte) (int, error) {
+	if r.asked.Swap(false) {
+		if r.rest > 0 {
+			r.rest--
+		} else if r.readableWithin(answerWithin) {
+			r.backOff /= 2
+		} else {
+			r.rest, r.backOff = r.backOff, min(2*r.backOff+1, 1024)
+		}
+	}
+	return r.Conn.Read(p)
 }
 
 // Write goes in pieces, so that progress shows within a large message even

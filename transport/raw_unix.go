@@ -4,6 +4,7 @@ package transport
 
 import (
 	"errors"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -26,6 +27,7 @@ func (r *rawConn) tryWrite(p []byte) int {
 		}
 	}
 	r.watch()
+	r.asked.Store(true)
 	a.data = p
 	closed := r.sys.Write(a.write)
 	a.data = nil
@@ -36,10 +38,20 @@ func (r *rawConn) tryWrite(p []byte) int {
 	return max(a.n, 0)
 }
 
-func (r *rawConn) hungUp() (hungUp bool) {
+func (r *rawConn) hungUp() bool { return r.poll(pollHungUp, 0) }
+
+func (r *rawConn) readableWithin(d time.Duration) bool { return r.poll(unix.POLLIN, d) }
+
+// poll spins, because sleeping is what its callers want to avoid.
+func (r *rawConn) poll(events int16, within time.Duration) (ready bool) {
 	r.control(func(fd int) {
-		n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: pollHungUp}}, 0)
-		hungUp = err == nil && n > 0
+		fds := [1]unix.PollFd{{Fd: int32(fd), Events: events}}
+		for start := time.Now(); ; {
+			n, _ := unix.Poll(fds[:], 0) // an error is as good as "not yet"
+			if ready = n > 0; ready || time.Since(start) >= within {
+				return
+			}
+		}
 	})
-	return hungUp
+	return ready
 }

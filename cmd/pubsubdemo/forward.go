@@ -81,7 +81,7 @@ func forward(c *cli.Context) error {
 type relay struct {
 	sub     *pubsub.Subscriber
 	pub     *pubsub.Publisher
-	topics  inbox.Keeper
+	topics  inbox.Topics
 	gaps    command.Gaps
 	relayed int64
 }

@@ -166,7 +166,7 @@ func (f feed) publish(ctx context.Context, pub *pubsub.Publisher) (err error) {
 		}
 		return nil
 	}
-	var topics inbox.Keeper
+	var topics inbox.Topics
 	for f.payload != nil && err == nil {
 		err = send(f.topic, f.payload)
 	}

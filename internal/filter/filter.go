@@ -6,8 +6,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/mangrove-sp/mangrove/internal/wire"
@@ -31,6 +29,21 @@ func (f Format) Prefix(topic string, payload []byte) (wire.Prefix, error) {
 		return wire.Prefix{}, f.errSeparator(topic)
 	}
 	return wire.Prefix{Text: topic, Sep: f.Sep, HasSep: true}, nil
+}
+
+// Plain reports, cheaply enough to be inlined, that Prefix would just put the
+// separator after topic. False proves nothing.
+func (f Format) Plain(topic string) bool {
+	const short = 12 // beyond this, IndexByte's vectors beat a loop
+	if f.Raw || topic == "" || len(topic) > short {
+		return false
+	}
+	for i := range len(topic) {
+		if topic[i] == f.Sep {
+			return false
+		}
+	}
+	return true
 }
 
 func (f Format) errSeparator(topic string) error {
@@ -70,91 +83,4 @@ func (f Format) Parse(texts []string) ([]Pattern, error) {
 		patterns[i] = Pattern{stem, prefix}
 	}
 	return patterns, nil
-}
-
-// A Set is a set of patterns. Matching costs one lookup for each distinct
-// length of prefix, however many patterns there are. It is not safe for
-// concurrent use. The zero value matches nothing.
-type Set struct {
-	exact, prefixes map[string]struct{}
-	perLength       map[int]int
-	lengths         []int // the keys of perLength, ascending
-	all             bool
-
-	// Messages tend to come in runs of one topic.
-	last            []byte
-	cached, verdict bool
-}
-
-// Has reports whether p itself is in the set.
-func (s *Set) Has(p Pattern) bool {
-	set := s.exact
-	if p.Prefix {
-		set = s.prefixes
-	}
-	_, ok := set[p.Text]
-	return ok
-}
-
-// Add adds p, unless it is there.
-func (s *Set) Add(p Pattern) {
-	if s.exact == nil {
-		s.exact, s.prefixes, s.perLength = map[string]struct{}{}, map[string]struct{}{}, map[int]int{}
-	}
-	switch s.cached = false; {
-	case !p.Prefix:
-		s.exact[p.Text] = struct{}{}
-	case !s.Has(p):
-		s.prefixes[p.Text] = struct{}{}
-		s.countLength(len(p.Text), 1)
-	}
-}
-
-// Remove removes p, if it is there.
-func (s *Set) Remove(p Pattern) {
-	switch s.cached = false; {
-	case !p.Prefix:
-		delete(s.exact, p.Text)
-	case s.Has(p):
-		delete(s.prefixes, p.Text)
-		s.countLength(len(p.Text), -1)
-	}
-}
-
-func (s *Set) countLength(length, change int) {
-	if s.perLength[length] += change; s.perLength[length] == 0 {
-		delete(s.perLength, length)
-	}
-	if len(s.perLength) != len(s.lengths) {
-		s.lengths = slices.Sorted(maps.Keys(s.perLength))
-	}
-	s.all = s.perLength[0] > 0
-}
-
-// Match reports whether the set wants a message, as Split returns it.
-func (s *Set) Match(topic, payload []byte) bool { return s.all || s.match(topic, payload) }
-
-func (s *Set) match(topic, payload []byte) bool {
-	if topic == nil {
-		return s.Has(Pattern{}) || s.ShortestPrefix(payload) >= 0
-	}
-	if !s.cached || !bytes.Equal(topic, s.last) {
-		_, exact := s.exact[string(topic)]
-		s.last, s.cached, s.verdict = append(s.last[:0], topic...), true, exact || s.ShortestPrefix(topic) >= 0
-	}
-	return s.verdict
-}
-
-// ShortestPrefix returns the length of the shortest prefix pattern that
-// matches b, or -1.
-func (s *Set) ShortestPrefix(b []byte) int {
-	for _, n := range s.lengths {
-		if n > len(b) {
-			break
-		}
-		if _, ok := s.prefixes[string(b[:n])]; ok {
-			return n
-		}
-	}
-	return -1
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // A turn is how many bytes one link may deliver while others wait.
-const turn = 16 << 10
+const turn = 32 << 10
 
 // An Inbox merges the links of a socket, each labelled with a P. It is safe
 // for concurrent use. A receiver holds the lock around Next, Fill and what it
@@ -25,7 +25,9 @@ type Inbox[P any] struct {
 	head     int
 	buf      *wire.Buffer
 	from     *Source[P]
-	filtered int64 // in this turn
+	filtered int64  // in this turn
+	slab     []byte // a copy of a stretch of the current run
+	after    int    // bytes of the run that follow that stretch
 
 	sources  map[*Source[P]]struct{} // the links that have not ended
 	ready    []*Source[P]            // those with something queued, in turn
@@ -126,7 +128,7 @@ func (in *Inbox[P]) beginTurn(s *Source[P]) error {
 		return next.gap
 	}
 	in.from, in.rest, in.head, in.buf = s, next.Data, next.Head, next.Buf
-	in.stop = max(0, len(in.rest)-turn)
+	in.stop, in.after = max(0, len(in.rest)-turn), len(in.rest)
 	return nil
 }
 

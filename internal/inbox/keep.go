@@ -5,51 +5,52 @@ import (
 	"strings"
 )
 
-const (
-	slabSize  = 32 << 10
-	topicSlab = 2 << 10
-)
-
-// A Keeper makes copies that are safe to keep. Small ones share slabs that
-// belong to the garbage collector, so a burst costs one allocation a slab and
-// not one a message. It is not safe for concurrent use.
-type Keeper struct {
-	slab   []byte
-	used   int
-	topics strings.Builder // apart from slab, so that a map key pins no payloads
-	last   string
+// Keep returns the last n bytes of the last body, in memory that the collector
+// owns. Appending to them never touches a neighbour.
+func (in *Inbox[P]) Keep(n int) []byte {
+	if len(in.rest) < in.after {
+		in.copySlab(n)
+	}
+	end := len(in.slab) - (len(in.rest) - in.after)
+	return in.slab[end-n : end : end]
 }
 
-// Bytes copies b. Appending to the copy never touches its neighbours.
-func (k *Keeper) Bytes(b []byte) []byte {
-	if len(b) >= len(k.slab)-k.used {
-		if len(b) > slabSize/8 {
-			return bytes.Clone(b)
-		}
-		// Slabs grow, so that a few messages don't cost a whole one.
-		k.slab, k.used = make([]byte, min(slabSize, 2*max(len(k.slab), len(b), 128))), 0
+// copySlab copies the rest of the turn along with the payload, so that a burst
+// costs one allocation and one copy a turn, not a message. That would be waste
+// for large messages, and behind a filter that rejects most.
+func (in *Inbox[P]) copySlab(n int) {
+	run, counts := in.from.queue[0].Data, &in.from.counts
+	start := len(run) - len(in.rest) - n
+	if in.after = len(in.rest); n <= turn/8 && counts.Filtered+in.filtered <= counts.Received/8*7 {
+		in.after = min(in.after, in.stop)
 	}
-	end := k.used + len(b)
-	kept := k.slab[k.used:end:end]
-	k.used = end
-	copy(kept, b)
-	return kept
+	in.slab = bytes.Clone(run[start : len(run)-in.after])
+}
+
+const topicSlab = 2 << 10
+
+// Topics turns topics into strings without an allocation for each. They share
+// small blocks of their own, so that a map key pins no payloads. It is not safe
+// for concurrent use. The zero value is ready.
+type Topics struct {
+	block strings.Builder
+	last  string
 }
 
 // String copies b to a string.
-func (k *Keeper) String(b []byte) string {
-	if string(b) != k.last {
-		k.intern(b)
+func (t *Topics) String(b []byte) string {
+	if string(b) != t.last {
+		t.intern(b)
 	}
-	return k.last
+	return t.last
 }
 
-func (k *Keeper) intern(b []byte) {
-	if len(b) > k.topics.Cap()-k.topics.Len() {
-		k.topics.Reset()
-		k.topics.Grow(max(topicSlab, len(b)))
+func (t *Topics) intern(b []byte) {
+	if len(b) > t.block.Cap()-t.block.Len() {
+		t.block.Reset()
+		t.block.Grow(max(topicSlab, len(b)))
 	}
-	start := k.topics.Len()
-	k.topics.Write(b)
-	k.last = k.topics.String()[start:]
+	start := t.block.Len()
+	t.block.Write(b)
+	t.last = t.block.String()[start:]
 }

@@ -124,7 +124,7 @@ func (p *protocol) RecvMsg() (*mangos.Message, error) {
 	s.in.Lock()
 	defer s.in.Unlock()
 	for {
-		_, body, err := s.next(ctx, new(inbox.Loan))
+		body, err := s.next(ctx, new(inbox.Loan))
 		switch {
 		case err == nil:
 			m := mangos.NewMessage(len(body))

@@ -12,41 +12,48 @@ import (
 
 var errNoHopCount = errors.New("a PAIR1 message is shorter than its header")
 
-// next takes the next message that the patterns want. The caller holds the
-// inbox's lock. A loan is returned before any wait, to free its buffer.
-func (s *Socket) next(ctx context.Context, loan *inbox.Loan) (topic, payload []byte, err error) {
+// next takes the next body that the patterns want, and leaves its verdict in
+// the sieve. The caller holds the inbox's lock. A loan is returned before any
+// wait, to free its buffer.
+func (s *Socket) next(ctx context.Context, loan *inbox.Loan) (body []byte, err error) {
 	in := s.in
-	if err := ctx.Err(); err != nil {
-		return nil, nil, s.report.explain(err)
-	}
-	for {
+	for err = ctx.Err(); err == nil; in.Reject() {
 		if !in.Ready() {
 			loan.Return()
-			if err := in.Fill(ctx); err != nil {
-				return nil, nil, s.report.explain(err)
+			if err = in.Fill(ctx); err != nil {
+				break
 			}
 		}
-		body := in.Next()
-		if len(body) < len(s.header.Text) {
-			return nil, nil, &transport.GapError{Peer: in.From().peer, Cause: errNoHopCount}
+		if body = in.Next(); len(body) < len(s.header.Text) {
+			return nil, &transport.GapError{Peer: in.From().peer, Cause: errNoHopCount}
 		}
-		if topic, payload = s.cfg.Format.Split(body[len(s.header.Text):]); s.patterns.Match(topic, payload) {
-			return topic, payload, nil
+		if body = body[len(s.header.Text):]; !s.sieve.Repeats(body) {
+			s.sieve.Judge(body)
+			s.topic = ""
 		}
-		in.Reject()
+		if s.sieve.Wanted {
+			return body, nil
+		}
 	}
+	return nil, s.report.explain(err)
 }
 
 // Recv returns a message that is safe to keep.
 func (s *Socket) Recv(ctx context.Context) (topic string, payload []byte, peer *transport.Peer, err error) {
 	var none inbox.Loan
 	s.in.Lock()
-	t, p, err := s.next(ctx, &none)
-	if err == nil {
-		topic, payload, peer = s.keeper.String(t), s.keeper.Bytes(p), s.in.From().peer
+	body, err := s.next(ctx, &none)
+	if err != nil {
+		s.in.Unlock()
+		return "", nil, nil, err
 	}
+	if len(s.topic) != s.sieve.TopicLen {
+		s.topic = s.topics.String(body[:s.sieve.TopicLen])
+	}
+	payload = s.in.Keep(len(body) - s.sieve.HeadLen)
+	topic, peer = s.topic, s.in.From().peer
 	s.in.Unlock()
-	return topic, payload, peer, err
+	return topic, payload, peer, nil
 }
 
 // Scan lends each message to f, without the lock, so f may use the socket.
@@ -55,7 +62,7 @@ func (s *Socket) Scan(ctx context.Context, f func(topic, payload []byte) error) 
 	defer loan.Return()
 	for {
 		s.in.Lock()
-		topic, payload, err := s.next(ctx, &loan)
+		body, err := s.next(ctx, &loan)
 		if err != nil {
 			s.in.Unlock()
 			if Finished(err) {
@@ -63,9 +70,10 @@ func (s *Socket) Scan(ctx context.Context, f func(topic, payload []byte) error) 
 			}
 			return err
 		}
+		topicLen, headLen := s.sieve.TopicLen, s.sieve.HeadLen
 		s.in.Lend(&loan)
 		s.in.Unlock()
-		if err := f(topic, payload); err != nil {
+		if err := f(body[:topicLen:topicLen], body[headLen:]); err != nil {
 			return err
 		}
 	}
@@ -75,20 +83,12 @@ func (s *Socket) Scan(ctx context.Context, f func(topic, payload []byte) error) 
 // comparison is exact, because a gap's cause may wrap io.EOF.
 func Finished(err error) bool { return err == io.EOF } //nolint:errorlint // see above
 
-// Messages drives an iterator over recv: it goes on after a gap, and ends
-// after any other error.
-func Messages[M any](ctx context.Context, recv func(context.Context) (M, error), yield func(M, error) bool) {
-	for {
-		m, err := recv(ctx)
-		if Finished(err) || !yield(m, err) || err != nil && !errors.Is(err, transport.ErrGap) {
-			return
-		}
-	}
-}
+// Final reports whether an iterator ends after yielding err.
+func Final(err error) bool { return err != nil && !errors.Is(err, transport.ErrGap) }
 
 // Edit runs f on the patterns, which apply to every message not yet handed out.
 func (s *Socket) Edit(f func(*filter.Set)) {
 	s.in.Lock()
 	defer s.in.Unlock()
-	f(&s.patterns)
+	f(s.sieve.Edit())
 }

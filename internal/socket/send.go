@@ -12,12 +12,14 @@ func (s *Socket) Send(ctx context.Context, topic string, payload []byte) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	prefix, err := s.cfg.Format.Prefix(topic, payload)
-	if err != nil {
-		return err
-	}
-	if s.header.Text != "" {
-		prefix = s.header
+	prefix := s.header
+	if s.cfg.Format.Plain(topic) {
+		prefix = wire.Prefix{Text: topic, Sep: s.cfg.Format.Sep, HasSep: true}
+	} else if !s.isPair() {
+		var err error
+		if prefix, err = s.cfg.Format.Prefix(topic, payload); err != nil {
+			return err
+		}
 	}
 	if size := prefix.Len() + len(payload); size > s.cfg.MaxSize {
 		return wire.TooLarge(uint64(size), s.cfg.MaxSize)

@@ -53,8 +53,9 @@ type Socket struct {
 	report reporter
 
 	// The inbox's lock guards these.
-	patterns filter.Set
-	keeper   inbox.Keeper
+	sieve  filter.Sieve
+	topics inbox.Topics
+	topic  string // the sieve's, safe to keep; empty until somebody needs it
 
 	ctx    context.Context // ends when no more peers are wanted
 	cancel context.CancelFunc
@@ -93,8 +94,9 @@ func New(cfg Config) (*Socket, error) {
 	}
 	if s.isPair() {
 		s.cfg.Format.Raw = true
-		s.patterns.Add(filter.Pattern{Prefix: true})
+		s.sieve.Edit().Add(filter.Pattern{Prefix: true})
 	}
+	s.sieve.Format = s.cfg.Format
 	if cfg.Protocol == Pair1 {
 		s.header.Text = "\x00\x00\x00\x01" // the hop count
 	}

@@ -75,8 +75,12 @@ func Split(b []byte, head, limit int) (run Run, next int, err error) {
 			next = head + int(size)
 			break
 		}
-		at += head + int(size)
-		count++
+		// Each length normally has to be loaded before the next can be found.
+		// While they repeat, the processor can run ahead.
+		stride := head + int(size)
+		for at, count = at+stride, count+1; head == Head && len(b)-at >= stride && binary.BigEndian.Uint64(b[at:]) == size; at += stride {
+			count++
+		}
 	}
 	return Run{Data: b[:at], Head: head, Count: count}, next, err
 }
