@@ -66,10 +66,13 @@ func (c *conn) readWS(buf []byte, have int) (int, error) {
 			}
 			continue
 		case !w.continued:
-			frame, at, w.size = at, at+wire.Head, 0
+			w.size = 0
 		}
 		if total := uint64(w.size) + uint64(h.Length); total > uint64(c.limit) {
 			return at - have, wire.TooLarge(total, c.limit)
+		}
+		if !w.continued {
+			frame, at = at, at+wire.Head
 		}
 		w.left, w.size, w.continued = int(h.Length), w.size+int(h.Length), !h.Fin
 		// Until the last fragment, the frame claims one byte more than it has,

@@ -1,0 +1,57 @@
+package address
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestParse(t *testing.T) {
+	for raw, want := range map[string]Address{
+		"tcp://*:5":             {Scheme: "tcp", Network: "tcp", Port: "5"},
+		"tls+tcp6://[::1]:5":    {Scheme: "tls+tcp6", Network: "tcp6", TLS: true, Host: "::1", Port: "5"},
+		"tcp://eth0;host:5":     {Scheme: "tcp", Network: "tcp", Source: "eth0", Host: "host", Port: "5"},
+		"ws://host":             {Scheme: "ws", Network: "tcp", WS: true, Host: "host", Port: "80", Path: "/"},
+		"wss://[::1]/a@b?c":     {Scheme: "wss", Network: "tcp", WS: true, TLS: true, Host: "::1", Port: "443", Path: "/a@b?c"},
+		"ipc://relative/a b%20": {Scheme: "ipc", Network: "unix", Path: "relative/a b%20"},
+		"abstract://a%00b":      {Scheme: "abstract", Network: "unix", Path: "@a\x00b"},
+	} {
+		if got, err := Parse(raw); err != nil || got != want {
+			t.Errorf("%s: got %+v, %v", raw, got, err)
+		}
+	}
+}
+
+func TestErrorsNameTheCauseAndNoSecret(t *testing.T) {
+	for raw, want := range map[string]string{
+		"localhost:5":              "tcp://, tls+tcp://, ws://, wss://, ipc://, inproc://",
+		"udp://host:5":             "tcp://, tls+tcp://, ws://, wss://, ipc://, inproc://",
+		"tcp://host":               "host:port",
+		"tcp://host:65536":         "host:port",
+		"tcp://::1:5":              "brackets",
+		"tcp://host:5/path":        "path",
+		"ipc://":                   "path",
+		"tcp://me:secret@host:5":   "password",
+		"ws://me:se/secret@host:5": "password",
+		"me:secret@host":           "no scheme",
+		"http://h?password=secret": "unknown scheme",
+	} {
+		if _, err := Parse(raw); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
+			t.Errorf("%s: %v", raw, err)
+		}
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	for _, seed := range []string{"tcp://*:5", "ws://[::1]/a?b", "abstract://a%20", "tcp://a;b:1", "ipc:///x"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, raw string) {
+		a, err := Parse(raw)
+		if err != nil {
+			return
+		}
+		if again, err := Parse(a.String()); err != nil || again.String() != a.String() {
+			t.Fatalf("%q became %q, and then %q, %v", raw, a, again, err)
+		}
+	})
+}

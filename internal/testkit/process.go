@@ -1,0 +1,51 @@
+package testkit
+
+import (
+	"os/exec"
+	"testing"
+)
+
+// A Process is a program that a test has started. The test's end kills it.
+type Process struct {
+	*exec.Cmd
+	Out, Err Buffer
+	exited   chan struct{}
+}
+
+// Start starts cmd, collecting whichever of its outputs goes nowhere yet.
+func Start(t testing.TB, cmd *exec.Cmd) *Process {
+	t.Helper()
+	p := &Process{Cmd: cmd, exited: make(chan struct{})}
+	if cmd.Stdout == nil {
+		cmd.Stdout = &p.Out
+	}
+	if cmd.Stderr == nil {
+		cmd.Stderr = &p.Err
+	}
+	OK(t, cmd.Start())
+	go func() {
+		_ = cmd.Wait() // Exit looks at the state
+		close(p.exited)
+	}()
+	t.Cleanup(p.Kill)
+	return p
+}
+
+// Kill ends the process at once, and waits for it.
+func (p *Process) Kill() {
+	_ = p.Process.Kill()
+	<-p.exited
+}
+
+// Exits waits for the process, and fails the test unless it has this status.
+func (p *Process) Exits(t testing.TB, status int) {
+	t.Helper()
+	select {
+	case <-p.exited:
+	case <-Context(t).Done():
+		t.Fatalf("%v did not exit; stderr:\n%s", p.Args, &p.Err)
+	}
+	if got := p.ProcessState.ExitCode(); got != status {
+		t.Fatalf("%v exited with %d, want %d; stderr:\n%s", p.Args, got, status, &p.Err)
+	}
+}

@@ -1,0 +1,130 @@
+package textio
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"testing"
+	"testing/iotest"
+	"unicode"
+	"unicode/utf8"
+
+	encodings "golang.org/x/text/encoding/unicode"
+)
+
+func read(r io.Reader, limit int) (lines []string, err error) {
+	err = EachLine(r, limit, func(line []byte) error {
+		lines = append(lines, string(line))
+		return nil
+	})
+	return lines, err
+}
+
+func TestFilesAsPeopleSaveThem(t *testing.T) {
+	const clean = "wetter|schön\n\n气象|晴 🌞\n"
+	crlf := strings.ReplaceAll(clean, "\n", "\r\n")
+	utf16 := func(order encodings.Endianness) string {
+		text, _ := encodings.UTF16(order, encodings.UseBOM).NewEncoder().String(crlf)
+		return text
+	}
+	for name, text := range map[string]string{
+		"clean": clean, "CRLF": crlf, "no last newline": strings.TrimSpace(clean), "UTF-8 BOM": "\ufeff" + crlf,
+		"UTF-16LE": utf16(encodings.LittleEndian), "UTF-16BE": utf16(encodings.BigEndian),
+	} {
+		got, err := read(iotest.OneByteReader(strings.NewReader(text)), 100)
+		if want := []string{"wetter|schön", "", "气象|晴 🌞"}; err != nil || !slices.Equal(got, want) {
+			t.Errorf("%s: %q, %v", name, got, err)
+		}
+	}
+}
+
+func TestLongLines(t *testing.T) {
+	for _, limit := range []int{5, lineBuffer - 1, lineBuffer, 3*lineBuffer - 1} {
+		longest := strings.Repeat("x", limit)
+		got, err := read(strings.NewReader("a\n"+longest+"\r\n"+longest+"y\nb\n"), limit)
+		if !slices.Equal(got, []string{"a", longest}) || !strings.HasPrefix(fmt.Sprint(err), "line 3: message too large") {
+			t.Errorf("limit %d: %d lines, %v", limit, len(got), err)
+		}
+	}
+	endless := iotest.OneByteReader(zeros{})
+	if _, err := read(endless, 10); err == nil {
+		t.Error("an endless line was accepted")
+	}
+}
+
+type zeros struct{}
+
+func (zeros) Read(p []byte) (int, error) { clear(p); return len(p), nil }
+
+func TestAShortFirstLineIsNotHeldBack(t *testing.T) {
+	r, w := io.Pipe()
+	go fmt.Fprintln(w, "a")
+	if err := EachLine(r, 10, func([]byte) error { return io.ErrNoProgress }); !errors.Is(err, io.ErrNoProgress) {
+		t.Error(err)
+	}
+}
+
+func TestAReadErrorIsNotAnEnd(t *testing.T) {
+	got, err := read(io.MultiReader(strings.NewReader("whole\nhal"), iotest.ErrReader(io.ErrClosedPipe)), 10)
+	if !slices.Equal(got, []string{"whole"}) || !errors.Is(err, io.ErrClosedPipe) {
+		t.Errorf("%q, %v", got, err)
+	}
+}
+
+func FuzzEachLine(f *testing.F) {
+	f.Add("a\r\n\nb")
+	f.Add("\xff\xfea\x00\n\x00")
+	f.Fuzz(func(t *testing.T, text string) {
+		got, err := read(strings.NewReader(text), 20)
+		if strings.HasPrefix(text, "\ufeff") || strings.HasPrefix(text, "\xff\xfe") || strings.HasPrefix(text, "\xfe\xff") {
+			return
+		}
+		var want []string
+		tooLong := false
+		for line := range strings.Lines(text) {
+			if line = strings.TrimSuffix(strings.TrimSuffix(line, "\n"), "\r"); len(line) > 20 {
+				tooLong = true
+				break
+			}
+			want = append(want, line)
+		}
+		if !slices.Equal(got, want) || tooLong != (err != nil) {
+			t.Fatalf("got %q, %v; want %q", got, err, want)
+		}
+	})
+}
+
+func FuzzAppendLine(f *testing.F) {
+	f.Add([]byte("a\nb\r\x1b[2J\u009b\xff\u202e"))
+	f.Fuzz(func(t *testing.T, b []byte) {
+		piped, shown := AppendLine(nil, b, false), AppendLine(nil, b, true)
+		if string(piped) != strings.NewReplacer("\n", `\n`, "\r", `\r`).Replace(string(b)) {
+			t.Fatalf("for a pipe: %q", piped)
+		}
+		if !utf8.Valid(shown) || bytes.ContainsFunc(shown, unicode.IsControl) || bytes.ContainsRune(shown, '\u202e') {
+			t.Fatalf("for a terminal: %q", shown)
+		}
+	})
+}
+
+func TestOutputKeepsOrderAndReportsFailure(t *testing.T) {
+	var got, want bytes.Buffer
+	out := NewOutput(&got, func(error) {})
+	for i := range 2000 {
+		_, _ = io.MultiWriter(out, &want).Write(bytes.Repeat([]byte{byte(i)}, i*i%50_000))
+	}
+	if err := out.Close(); err != nil || !bytes.Equal(got.Bytes(), want.Bytes()) {
+		t.Errorf("%d bytes of %d, %v", got.Len(), want.Len(), err)
+	}
+
+	r, w := io.Pipe()
+	_ = r.Close()
+	failed := make(chan error, 1)
+	out = NewOutput(w, func(err error) { failed <- err })
+	if _, _ = out.Write([]byte("x")); !errors.Is(<-failed, io.ErrClosedPipe) || out.Close() == nil {
+		t.Error("a failed write went unreported")
+	}
+}

@@ -1,0 +1,341 @@
+package pubsub_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"testing"
+	"time"
+
+	. "github.com/mangrove-sp/mangrove/internal/testkit"
+	"github.com/mangrove-sp/mangrove/pubsub"
+	"github.com/mangrove-sp/mangrove/pubsub/enginetest"
+	"github.com/mangrove-sp/mangrove/transport"
+)
+
+func TestConformance(t *testing.T) {
+	t.Parallel()
+	for _, scheme := range everywhere {
+		t.Run(scheme, func(t *testing.T) {
+			t.Parallel()
+			enginetest.Run(t, func(t *testing.T) (pubsub.Config, string) { return config(), URL(t, scheme) })
+		})
+	}
+}
+
+func TestBurstOf100000(t *testing.T) {
+	Each(t, everywhere, func(t *testing.T, url string) {
+		pub, sub := linked(t, config(), url)
+		Go(t, func() error { return errors.Join(send(t, pub, 0, 100_000, sized(64)), pub.Close()) })
+		OK(t, receive(t, sub, 0, 100_000, sized(64)))
+	})
+}
+
+func TestMixedSizesStayIntactWhenKept(t *testing.T) {
+	Each(t, everywhere, func(t *testing.T, url string) {
+		const count = 3000
+		cfg := config()
+		cfg.Reverse = true // so that the listener's budget and WebSocket masking take part
+		sub := subscriber(t, cfg, url)
+		pub := publisher(t, cfg, url)
+		OK(t, pub.WaitSubscribers(Context(t), 1))
+		Go(t, func() error { return send(t, pub, 0, count, MixedSize) })
+		var kept [][]byte
+		for m, err := range sub.Messages(Context(t)) {
+			OK(t, err)
+			_ = append(m.Payload, "must not reach a neighbour"...)
+			if kept = append(kept, m.Payload); len(kept) == count {
+				break
+			}
+		}
+		for n, payload := range kept {
+			OK(t, Is(payload, n, MixedSize(n)))
+		}
+	})
+}
+
+func TestLargestMessage(t *testing.T) {
+	Each(t, everywhere, func(t *testing.T, url string) {
+		const largest = 16<<20 - len("n|")
+		pub, sub := linked(t, config(), url)
+		is(t, pub.Publish(Context(t), "n", make([]byte, largest+1)), pubsub.ErrTooLarge)
+		Go(t, func() error { return errors.Join(send(t, pub, 0, 1, sized(largest)), send(t, pub, 1, 5, sized(8))) })
+		OK(t, errors.Join(receive(t, sub, 0, 1, sized(largest)), receive(t, sub, 1, 5, sized(8))))
+	})
+}
+
+func TestPublishRightAfterTheWait(t *testing.T) {
+	Each(t, everywhere, func(t *testing.T, url string) {
+		pub := publisher(t, config(), url)
+		for i := range 30 {
+			sub := subscriber(t, config(), url)
+			OK(t, pub.WaitSubscribers(Context(t), i+1))
+			publish(t, pub, "t", fmt.Sprint(i))
+			expect(t, sub, fmt.Sprint("t=", i))
+		}
+	})
+}
+
+func TestCleanCloseIsNoGap(t *testing.T) {
+	Each(t, everywhere, func(t *testing.T, url string) {
+		var log Buffer
+		cfg := config()
+		cfg.UntilClose, cfg.Logger = true, log.Logger()
+		pub, sub := linked(t, cfg, url)
+		OK(t, errors.Join(send(t, pub, 0, 100, sized(64)), pub.Close(), receive(t, sub, 0, 100, sized(64))))
+		is(t, nextError(t, sub), io.EOF)
+		OK(t, sub.Scan(Context(t), func(_, _ []byte) error { return errors.New("a message after the end") }))
+		for m, err := range sub.Messages(Context(t)) {
+			t.Errorf("after the end: %v, %v", m, err)
+		}
+		if log.String() != "" {
+			t.Errorf("healthy sockets logged:\n%s", &log)
+		}
+	})
+}
+
+func TestDiscardsAreCountedAndLoggedOnce(t *testing.T) {
+	t.Parallel()
+	var log Buffer
+	pub := publisher(t, pubsub.Config{Link: pubsub.Link{Logger: log.Logger()}}, URL(t, "tcp"))
+	OK(t, send(t, pub, 0, 50, sized(8)))
+	if s := pub.Stats(); s.Discarded != 50 || s.Accepted != 0 || bytes.Count([]byte(log.String()), []byte("\n")) != 1 {
+		t.Errorf("stats %+v, log:\n%s", s, &log)
+	}
+	Mentions(t, &log, "WaitSubscribers", "Backlog")
+}
+
+func TestBacklogWaitsForEachNextSubscriber(t *testing.T) {
+	Each(t, everywhere, func(t *testing.T, url string) {
+		cfg := config()
+		cfg.Backlog, cfg.SendBuffer = true, 32<<10
+		pub := publisher(t, cfg, url)
+		next := 0
+		for range 2 {
+			first := next
+			for pub.Publish(Within(t, 200*time.Millisecond), "n", Payload(next, 1000)) == nil {
+				next++
+			}
+			if s := pub.Stats(); s.Waiting != int64(next-first) || s.WaitingBytes < 32<<10 || s.WaitingBytes > 96<<10 {
+				t.Fatalf("after %d messages: %+v", next-first, s)
+			}
+			sub := subscriber(t, cfg, url)
+			OK(t, errors.Join(receive(t, sub, first, next, sized(1000)), sub.Close()))
+			Eventually(t, "the subscriber has left", func() bool { return len(pub.Stats().Peers) == 0 })
+		}
+		OK(t, pub.Close())
+		balanced(t, pub.Stats())
+	})
+}
+
+func TestTenPublishersOneCollector(t *testing.T) {
+	Each(t, everywhere, func(t *testing.T, url string) {
+		const publishers, count = 10, 3000
+		cfg := config()
+		cfg.Reverse, cfg.Backlog = true, true
+		for p := range publishers {
+			pub := publisher(t, cfg, url)
+			Go(t, func() (err error) {
+				for n, ctx := 0, Context(t); n < count && err == nil; n++ {
+					err = pub.Publish(ctx, fmt.Sprint(p), Payload(n, 100))
+				}
+				return errors.Join(err, pub.Close())
+			})
+		}
+		sub, ctx := subscriber(t, cfg, url), Context(t)
+		next, topicOf := map[string]int{}, map[*pubsub.Peer]string{}
+		for range publishers * count {
+			m, err := sub.Recv(ctx)
+			OK(t, errors.Join(err, Is(m.Payload, next[m.Topic], 100)))
+			if known, ok := topicOf[m.Peer]; ok && known != m.Topic {
+				t.Fatalf("peer %v sent topics %s and %s", m.Peer, known, m.Topic)
+			}
+			next[m.Topic]++
+			topicOf[m.Peer] = m.Topic
+		}
+		if len(topicOf) != publishers {
+			t.Errorf("got %d peers", len(topicOf))
+		}
+	})
+}
+
+func TestAQuietPublisherIsNotStuckBehindALoudOne(t *testing.T) {
+	t.Parallel()
+	loud, sub := linked(t, config(), URL(t, "tcp"))
+	quiet := publisher(t, config(), URL(t, "ipc"))
+	OK(t, errors.Join(sub.Dial(Context(t), quiet.Addr()), quiet.WaitSubscribers(Context(t), 1)))
+	OK(t, errors.Join(send(t, loud, 0, 10_000, sized(64)), loud.Flush(Context(t))))
+	publish(t, quiet, "quiet", "")
+	Eventually(t, "all has arrived", func() bool { return sub.Stats().Received == 10_001 })
+	for n := 0; ; n++ {
+		m, err := sub.Recv(Context(t))
+		if OK(t, err); m.Topic == "quiet" {
+			return
+		} else if n > 1000 {
+			t.Fatal("the quiet publisher got no turn")
+		}
+	}
+}
+
+func TestOnePublisherManyEndpoints(t *testing.T) {
+	t.Parallel()
+	pub := publisher(t, config(), "tcp://127.0.0.1:0")
+	for _, scheme := range everywhere {
+		OK(t, pub.Listen(Context(t), URL(t, scheme)))
+	}
+	var subs []*pubsub.Subscriber
+	for _, url := range pub.Addrs() {
+		subs = append(subs, subscriber(t, config(), url))
+	}
+	Mentions(t, subs[0].Dial(Context(t), pub.Addr()), "already")
+	OK(t, pub.WaitSubscribers(Context(t), len(everywhere)+1))
+	Go(t, func() error { return send(t, pub, 0, 500, MixedSize) })
+	for _, sub := range subs {
+		defer Go(t, func() error { return receive(t, sub, 0, 500, MixedSize) })()
+	}
+}
+
+func TestConcurrentReceiversGetEachMessageOnce(t *testing.T) {
+	Each(t, []string{"tcp", "wss", "mem"}, func(t *testing.T, url string) {
+		const count = 20_000
+		cfg := config()
+		cfg.UntilClose = true
+		pub, sub := linked(t, cfg, url)
+		Go(t, func() error { return errors.Join(send(t, pub, 0, count, sized(64)), pub.Close()) })
+		var mu sync.Mutex
+		seen := map[int]int{}
+		note := func(_, payload []byte) error {
+			n, err := Number(payload)
+			mu.Lock()
+			defer mu.Unlock()
+			seen[n]++
+			return err
+		}
+		scan := Go(t, func() error { return sub.Scan(Context(t), note) })
+		impatient := Go(t, func() error {
+			for { // most of these calls are cancelled in the middle of a read
+				ctx, cancel := context.WithTimeout(t.Context(), 20*time.Microsecond)
+				m, err := sub.Recv(ctx)
+				if cancel(); err == nil {
+					err = note(nil, m.Payload)
+				}
+				if errors.Is(err, io.EOF) {
+					return nil
+				} else if err != nil && !errors.Is(err, context.DeadlineExceeded) {
+					return err
+				}
+			}
+		})
+		for m, err := range sub.Messages(Context(t)) {
+			OK(t, errors.Join(err, note(nil, m.Payload)))
+		}
+		scan()
+		impatient()
+		for n := range count {
+			if seen[n] != 1 {
+				t.Fatalf("message %d arrived %d times", n, seen[n])
+			}
+		}
+	})
+}
+
+func TestTenThousandPatterns(t *testing.T) {
+	t.Parallel()
+	pub := publisher(t, config(), URL(t, "mem"))
+	sub := subscriber(t, config(), pub.Addr(), "end")
+	var topics, want []string
+	for i := range 10_000 {
+		OK(t, sub.Subscribe(Context(t), fmt.Sprintf([]string{"exact%d", "prefix%d.*"}[i%2], i)))
+		if i%97 == 0 {
+			topic := fmt.Sprintf([]string{"exact%d", "prefix%d.x"}[i%2], i)
+			topics, want = append(topics, topic, "no"+topic, fmt.Sprint("exact", i, "x")), append(want, topic+"=")
+		}
+	}
+	OK(t, pub.PublishTopics(Context(t), append(topics, "end"), nil))
+	expect(t, sub, append(want, "end=")...)
+	if s := sub.Stats(); s.Filtered != int64(2*len(want)) || s.Peers[0].Filtered != s.Filtered {
+		t.Errorf("stats: %+v", s)
+	}
+}
+
+func TestSeparators(t *testing.T) {
+	t.Parallel()
+	cfg := config()
+	cfg.Separator = "\x00"
+	pub, sub := linked(t, cfg, URL(t, "tcp"))
+	raw := subscriber(t, pubsub.Config{Raw: true}, pub.Addr(), "a|", "*")
+	OK(t, pub.WaitSubscribers(Context(t), 2))
+	is(t, pub.Publish(Context(t), "a\x00b", nil), pubsub.ErrBadTopic)
+	publish(t, pub, "other", "")
+	publish(t, pub, "a|b", "c\x00d")
+	publish(t, pub, "", "*star")
+	expect(t, sub, "other=", "a|b=c\x00d", "=*star")
+	expect(t, raw, "=a|b\x00c\x00d", "=*star")
+}
+
+func TestBreakLinksPutsAGapInItsPlace(t *testing.T) {
+	Each(t, breakable, func(t *testing.T, url string) {
+		pub, sub := linked(t, config(), url)
+		Go(t, func() error {
+			ctx := Context(t)
+			return errors.Join(send(t, pub, 0, 5000, sized(500)), pub.BreakLinks(ctx), pub.WaitSubscribers(ctx, 1), send(t, pub, 5000, 5010, sized(500)))
+		})
+		n := 0
+		for m, err := range sub.Messages(Context(t)) {
+			if gap, ok := errors.AsType[*transport.GapError](err); ok && n == 5000 && gap.Peer != nil && gap.Cause != nil {
+				continue
+			}
+			OK(t, errors.Join(err, Is(m.Payload, n, 500)))
+			if n++; n == 5010 {
+				break
+			}
+		}
+		if s := sub.Stats(); s.Gaps != 1 {
+			t.Errorf("stats: %+v", s)
+		}
+	})
+}
+
+func TestOversizedMessageIsAGapAndTheLinkHeals(t *testing.T) {
+	Each(t, everywhere, func(t *testing.T, url string) {
+		small := config()
+		small.MaxSize = 100
+		pub := publisher(t, config(), url)
+		sub := subscriber(t, small, url)
+		OK(t, pub.WaitSubscribers(Context(t), 1))
+		publish(t, pub, "t", "before")
+		publish(t, pub, "t", string(make([]byte, 99)))
+		expect(t, sub, "t=before")
+		err := nextError(t, sub)
+		is(t, err, pubsub.ErrGap)
+		is(t, err, pubsub.ErrTooLarge)
+		Eventually(t, "the link is back", func() bool { s := pub.Stats(); return s.Left == 1 && len(s.Peers) == 1 })
+		publish(t, pub, "t", "after")
+		expect(t, sub, "t=after")
+	})
+}
+
+func TestBadConfigs(t *testing.T) {
+	t.Parallel()
+	for word, cfg := range map[string]pubsub.Config{
+		"Drop":         {Backlog: true, Drop: true},
+		"Retain":       {Backlog: true, Retain: true},
+		"one byte":     {Separator: "→"},
+		"Raw":          {Raw: true, Separator: ":"},
+		"RetainBytes":  {RetainBytes: -1},
+		"MaxSize":      {Link: pubsub.Link{MaxSize: -1}},
+		"1 GiB":        {Link: pubsub.Link{MaxSize: 1<<30 + 1}},
+		"MaxPeers":     {Link: pubsub.Link{MaxPeers: -1}},
+		"StallTimeout": {Link: pubsub.Link{StallTimeout: -1}},
+	} {
+		_, err := cfg.NewPublisher(Context(t), URL(t, "mem"))
+		Mentions(t, err, word)
+	}
+	_, err := pubsub.NewSubscriber(Context(t), "redis://:secret@localhost:1")
+	if Mentions(t, err, "Config.Engine", "redis.Engine{}"); bytes.Contains([]byte(err.Error()), []byte("secret")) {
+		t.Errorf("the password is in %v", err)
+	}
+}
