@@ -71,7 +71,7 @@ func (c *conn) Progress() (mark int64, undelivered int) {
 	case c.ctx.Err() != nil || c.ipc: // what is written on ipc is in the peer's own queue
 		undelivered = int(c.undelivered.Load())
 	case end > 0: // the goodbye and the FIN are not the user's data
-		undelivered = max(0, queued-1-int(written-end))
+		undelivered = max(0, queued-1-int(max(c.raw.offered.Load(), end)-end))
 	default:
 		undelivered = queued
 	}

@@ -17,6 +17,7 @@ type rawConn struct {
 	sys      syscall.RawConn // nil where there is no descriptor
 	tcp      *net.TCPConn    // nil on ipc
 	written  atomic.Int64
+	offered  atomic.Int64          // written, and the write that is under way
 	broken   atomic.Pointer[error] // what a write found
 	watching atomic.Bool
 	vanished func() // called when the peer's host has stopped answering
@@ -102,8 +103,10 @@ func (r *rawConn) Write(p []byte) (total int, err error) {
 	const piece = 288 << 10
 	for total < len(p) && err == nil {
 		var n int
+		part := p[total:min(len(p), total+piece)]
+		r.offered.Store(r.written.Load() + int64(len(part)))
 		r.watch()
-		n, err = r.Conn.Write(p[total:min(len(p), total+piece)])
+		n, err = r.Conn.Write(part)
 		r.wrote(n, err)
 		total += n
 	}

@@ -79,7 +79,7 @@ func parseInternet(a Address, rest string) (Address, error) {
 
 	hostPort, path, _ := strings.Cut(rest, "/")
 	switch {
-	case strings.Contains(hostPort, "@"), strings.Contains(hostPort, ":") && !hasPort(hostPort) && strings.Contains(path, "@"):
+	case strings.Contains(hostPort, "@"), strings.Contains(hostPort, ":") && hostPort[0] != '[' && !hasPort(hostPort) && strings.Contains(path, "@"):
 		return a, errors.New("SP has no user names or passwords; use client certificates")
 	case a.WS:
 		a.Path = "/" + path

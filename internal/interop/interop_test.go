@@ -64,6 +64,9 @@ func TestInterop(t *testing.T) {
 					cells.Go(func() {
 						t.Run(strings.Join([]string{peer.name, role, scheme, side}, "/"), func(t *testing.T) {
 							s := scene{role, side == "listening", URL(t, scheme), certs, config}
+							if peer.name == "nanocat" && !s.listen {
+								s.url = strings.TrimSuffix(s.url, "/feed") // it can't bind a path
+							}
 							send, recv := ours(t, s)
 							printed := peer.start(t, s)
 							if recv != nil {

@@ -234,7 +234,7 @@ func (c *Cursor) detach() {
 	}
 	n := c.countsUpTo(owed)
 	_, undelivered := c.sink.Progress()
-	left := n.Waiting > 0 || undelivered > 0
+	left := n.Waiting > 0 || n.Sent > 0 && undelivered > 0
 	unconfirmed := c.cause != nil && c.at.messages > max(c.first, l.flushed)
 	if c.cut && left || l.cfg.Strict && (left || unconfirmed) {
 		l.loss.add(n.Waiting, n.WaitingBytes+int64(undelivered), cmp.Or(c.cause, errPeerLeft))

@@ -117,5 +117,5 @@ func (s *Socket) Hold() (release func(), ok bool) {
 
 // Failed implements wire.Owner.
 func (s *Socket) Failed(endpoint, addr string, cause error) {
-	s.report.event(transport.Event{Kind: transport.Failed, Endpoint: endpoint, Peer: &transport.Peer{Addr: addr}, Err: cause})
+	s.report.failure(transport.Event{Kind: transport.Failed, Endpoint: endpoint, Peer: &transport.Peer{Addr: addr}, Err: cause})
 }

@@ -80,7 +80,7 @@ func (s *Socket) serve(l *link) {
 	if l.cursor != nil {
 		go func() { cutOff <- l.cursor.Run() }()
 	}
-	s.report.event(transport.Event{Kind: transport.Connected, Endpoint: l.endpoint, Peer: l.peer})
+	s.report.connect(transport.Event{Kind: transport.Connected, Endpoint: l.endpoint, Peer: l.peer}, l.pipe != nil && l.pipe.Dialer() != nil)
 
 	cause := l.read()
 	if broken := l.stream.Close(); errors.Is(cause, io.EOF) {

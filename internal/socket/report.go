@@ -47,20 +47,22 @@ func (r *reporter) init(link transport.Link) {
 
 const attemptFailed = "connection attempt failed"
 
-// event reports a connect or a failed attempt.
-func (r *reporter) event(e transport.Event) {
+func (r *reporter) failure(e transport.Event) {
 	r.mu.Lock()
-	if e.Err != nil {
-		r.attempts[e.Endpoint] = attempt{e.Err, time.Now()}
-	} else {
-		delete(r.attempts, e.Endpoint)
-		// A dialler's trouble is over. A listener's may well be another peer's.
-		maps.DeleteFunc(r.episodes, func(ep episode, _ time.Time) bool {
-			return ep.what == attemptFailed && ep.endpoint == "dial "+e.Endpoint
-		})
-	}
+	r.attempts[e.Endpoint] = attempt{e.Err, time.Now()}
 	r.mu.Unlock()
-	r.emit(e, attemptFailed, e.Err != nil)
+	r.emit(e, attemptFailed, true)
+}
+
+// connect ends a dialler's episodes. A listener's may well be another peer's.
+func (r *reporter) connect(e transport.Event, dialled bool) {
+	r.mu.Lock()
+	delete(r.attempts, e.Endpoint)
+	maps.DeleteFunc(r.episodes, func(ep episode, _ time.Time) bool {
+		return dialled && ep.what == attemptFailed && ep.endpoint == e.Endpoint
+	})
+	r.mu.Unlock()
+	r.emit(e, "", false)
 }
 
 // disconnect reports the end of a link. To a publisher, a subscriber that
@@ -76,16 +78,15 @@ func (r *reporter) disconnect(e transport.Event, receiving bool) {
 
 func (r *reporter) emit(e transport.Event, what string, trouble bool) {
 	attrs := []slog.Attr{slog.String("endpoint", e.Endpoint)}
-	scope := "dial " + e.Endpoint
 	if e.Peer.Addr != e.Endpoint {
-		attrs, scope = append(attrs, slog.String("peer", e.Peer.Addr)), e.Endpoint
+		attrs = append(attrs, slog.String("peer", e.Peer.Addr))
 	}
 	if e.Err != nil {
 		attrs = append(attrs, slog.Any("cause", e.Err))
 	}
 	if !trouble {
 		r.log.LogAttrs(context.Background(), slog.LevelDebug, "mangrove: "+string(e.Kind), attrs...)
-	} else if r.begins(episode{what, scope, root(e.Err).Error()}) {
+	} else if r.begins(episode{what, e.Endpoint, root(e.Err).Error()}) {
 		r.log.LogAttrs(context.Background(), slog.LevelWarn, "mangrove: "+what, attrs...)
 	}
 	if r.onEvent != nil {
