@@ -11,7 +11,7 @@ import (
 )
 
 // ctx can be cancelled, as a real program's can: that costs a little more.
-var ctx, _ = context.WithCancel(context.Background()) //nolint:govet // it lasts as long as the process
+var ctx, _ = context.WithCancel(context.Background())
 
 // config is the default, but for the certificate and a silent log.
 func (j *job) config() (pubsub.Config, error) {

@@ -21,8 +21,8 @@ func (e *endpoint) handshake(ctx context.Context, raw net.Conn, s settings, seat
 		c.budget = seat.budget
 	}
 	stop := context.AfterFunc(ctx, func() { _ = raw.Close() })
-	err := e.negotiate(c, s, seat)
-	if !stop() {
+	err := e.negotiate(ctx, c, s, seat)
+	if !stop() || ctx.Err() != nil {
 		if err = context.Cause(ctx); errors.Is(err, context.DeadlineExceeded) {
 			err = fmt.Errorf("the peer did not finish the handshake within %v", s.HandshakeTimeout)
 		}
@@ -35,9 +35,9 @@ func (e *endpoint) handshake(ctx context.Context, raw net.Conn, s settings, seat
 	return c, nil
 }
 
-func (e *endpoint) negotiate(c *conn, s settings, seat *seat) error {
+func (e *endpoint) negotiate(ctx context.Context, c *conn, s settings, seat *seat) error {
 	if _, served := c.raw.Conn.(*hijacked); served || e.addr.TLS {
-		if err := e.secure(c, s, seat != nil); err != nil {
+		if err := e.secure(ctx, c, s, seat != nil); err != nil {
 			return err
 		}
 	}
@@ -58,7 +58,7 @@ func (e *endpoint) negotiate(c *conn, s settings, seat *seat) error {
 	return explainHangUp(e.readGreeting(c))
 }
 
-func (e *endpoint) secure(c *conn, s settings, server bool) error {
+func (e *endpoint) secure(ctx context.Context, c *conn, s settings, server bool) error {
 	tc, served := c.raw.Conn.(*hijacked)
 	switch {
 	case served: // an HTTP server has done the work
@@ -76,7 +76,7 @@ func (e *endpoint) secure(c *conn, s settings, server bool) error {
 		c.tls = tls.Client(c.raw, config)
 	}
 	if c.tls != nil {
-		if err := c.tls.Handshake(); err != nil {
+		if err := c.tls.HandshakeContext(ctx); err != nil {
 			if hungUp(err) {
 				err = fmt.Errorf("the peer hung up; it may not speak TLS: %w", err)
 			}

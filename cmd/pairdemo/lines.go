@@ -51,18 +51,14 @@ func (n node) lines(ctx context.Context, count int) error {
 				if errors.Is(err, pair.ErrTooLarge) || len(n.sock.Stats().Peers) > 0 && !errors.Is(err, pair.ErrLost) {
 					stopReceiving()
 				}
-				<-receiving
-				return err
+				return errors.Join(err, ignoreCancel(<-receiving))
 			}
 			if err == nil && (hadInput || count > 0) {
 				done = enough
 			}
 		case <-done:
 			stopReceiving()
-			if err := <-receiving; !errors.Is(err, context.Canceled) {
-				return err
-			}
-			return nil
+			return ignoreCancel(<-receiving)
 		case ended := <-receiving:
 			err := command.Cause(ctx, ended)
 			switch {
@@ -74,4 +70,11 @@ func (n node) lines(ctx context.Context, count int) error {
 			return err
 		}
 	}
+}
+
+func ignoreCancel(err error) error {
+	if errors.Is(err, context.Canceled) {
+		return nil
+	}
+	return err
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -93,7 +94,8 @@ func (n node) sendStream(ctx context.Context, atEnd *atomic.Bool) error {
 func (n node) showProgress(ctx context.Context) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	start := time.Now()
-	done := command.Background(func() error {
+	var shown sync.WaitGroup
+	shown.Go(func() {
 		for running := true; running; {
 			running = command.Pause(ctx, 200*time.Millisecond) == nil
 			stats := n.sock.Stats()
@@ -101,11 +103,10 @@ func (n node) showProgress(ctx context.Context) (stop func()) {
 			fmt.Fprintf(os.Stderr, "\rsent %s, received %s, %s/s\x1b[K",
 				humanize.IBytes(uint64(stats.SentBytes)), humanize.IBytes(uint64(stats.ReceivedBytes)), humanize.IBytes(uint64(rate)))
 		}
-		_, err := fmt.Fprintln(os.Stderr)
-		return err
+		fmt.Fprintln(os.Stderr)
 	})
 	return func() {
 		cancel()
-		<-done
+		shown.Wait()
 	}
 }

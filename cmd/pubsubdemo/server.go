@@ -95,7 +95,7 @@ func server(c *cli.Context) error {
 		// After a bad line too, those before it are delivered.
 		err = errors.Join(command.Cause(ctx, err), command.Cause(ctx, pub.Flush(ctx)))
 	}
-	if ctx.Err() != nil && c.Context.Err() == nil { // timed out, so don't wait once more
+	if ctx.Err() != nil && c.Err() == nil { // timed out, so don't wait once more
 		return errors.Join(context.Cause(ctx), pub.Shutdown(ctx))
 	}
 	return errors.Join(command.Cause(ctx, err), closePublisher(pub))

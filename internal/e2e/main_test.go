@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"bufio"
+	"context"
 	"fmt"
 	"io"
 	"log"
@@ -39,7 +40,7 @@ func TestMain(m *testing.M) {
 		log.Fatal(err)
 	}
 	defer os.RemoveAll(bin)
-	build := exec.Command("go", "build", "-C", root, "-ldflags=-s -w", "-o", bin, "./cmd/...", "./examples/...")
+	build := exec.CommandContext(context.Background(), "go", "build", "-C", root, "-ldflags=-s -w", "-o", bin, "./cmd/...", "./examples/...")
 	if out, err := build.CombinedOutput(); err != nil {
 		log.Panicf("%v: %s", err, out)
 	}

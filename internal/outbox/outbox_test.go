@@ -146,7 +146,9 @@ func TestLogAgainstPlainSlices(t *testing.T) {
 					p := peers[i]
 					p.Abort()
 					p.cursor.Stop(nil)
-					<-p.done
+					if err := <-p.done; err != nil {
+						t.Fatal(err)
+					}
 					if len(p.got) > 0 {
 						furthest = max(furthest, slices.Max(p.got))
 					}

@@ -28,7 +28,7 @@ func EachLine(r io.Reader, limit int, f func(line []byte) error) error {
 		in = bufio.NewReaderSize(transform.NewReader(in, unicode.BOMOverride(transform.Nop)), lineBuffer)
 	}
 	var long []byte
-	for number := 1; ; number++ {
+	for number, more := 1, true; more; number++ {
 		line, err := in.ReadSlice('\n')
 		if err != nil {
 			for long = append(long[:0], line...); errors.Is(err, bufio.ErrBufferFull) && len(long) <= limit+1; long = append(long, line...) {
@@ -37,18 +37,31 @@ func EachLine(r io.Reader, limit int, f func(line []byte) error) error {
 			if line = long; errors.Is(err, io.EOF) && len(line) == 0 {
 				return nil
 			}
+			if more = err == nil; errors.Is(err, io.EOF) || errors.Is(err, bufio.ErrBufferFull) {
+				err = nil
+			}
 		}
-		last := err != nil && errors.Is(err, io.EOF)
-		if line = bytes.TrimSuffix(bytes.TrimSuffix(line, []byte("\n")), []byte("\r")); len(line) > limit || err == bufio.ErrBufferFull { //nolint:errorlint // bufio doesn't wrap
+		switch line = chop(chop(line, '\n'), '\r'); {
+		case err != nil:
+		case !more && number == 1 && bytes.IndexByte(line, '\r') >= 0:
+			err = errBareCR
+		case len(line) > limit:
 			err = fmt.Errorf("%w: the limit is %d bytes (see --max-size)", wire.ErrTooLarge, limit)
-		} else if err == nil || last {
+		default:
 			err = f(line)
 		}
 		if err != nil {
 			return fmt.Errorf("line %d: %w", number, err)
 		}
-		if last {
-			return nil
-		}
 	}
+	return nil
+}
+
+var errBareCR = errors.New(`the input's lines end in CR alone; convert them with tr '\r' '\n'`)
+
+func chop(line []byte, end byte) []byte {
+	if n := len(line) - 1; n >= 0 && line[n] == end {
+		return line[:n]
+	}
+	return line
 }

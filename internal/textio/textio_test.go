@@ -41,6 +41,12 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	}
 }
 
+func TestBareCRIsNamed(t *testing.T) {
+	if got, err := read(strings.NewReader("a|1\rb|2\r"), 100); got != nil || !errors.Is(err, errBareCR) {
+		t.Errorf("%q, %v", got, err)
+	}
+}
+
 func TestLongLines(t *testing.T) {
 	for _, limit := range []int{5, lineBuffer - 1, lineBuffer, 3*lineBuffer - 1} {
 		longest := strings.Repeat("x", limit)
@@ -79,7 +85,7 @@ func FuzzEachLine(f *testing.F) {
 	f.Add("\xff\xfea\x00\n\x00")
 	f.Fuzz(func(t *testing.T, text string) {
 		got, err := read(strings.NewReader(text), 20)
-		if strings.HasPrefix(text, "\ufeff") || strings.HasPrefix(text, "\xff\xfe") || strings.HasPrefix(text, "\xfe\xff") {
+		if strings.HasPrefix(text, "\ufeff") || strings.HasPrefix(text, "\xff\xfe") || strings.HasPrefix(text, "\xfe\xff") || errors.Is(err, errBareCR) && !strings.Contains(text, "\n") {
 			return
 		}
 		var want []string

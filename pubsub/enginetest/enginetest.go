@@ -272,7 +272,7 @@ func cancelled(r *rig) {
 	enough := errors.New("enough")
 	r.is(sub.Scan(r.ctx, func(_, payload []byte) error {
 		if string(payload) != "2" {
-			return fmt.Errorf("Scan lent %q, want 2", payload)
+			return fmt.Errorf("got %q from Scan, want 2", payload)
 		}
 		return enough
 	}), enough)
