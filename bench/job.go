@@ -57,7 +57,7 @@ func (j *job) topics() []string {
 }
 
 func (j *job) patterns() (patterns []string) {
-	if j.OneIn > 1 {
+	if j.OneIn > 1 || strings.HasPrefix(j.URL, "redis") { // as go-redis does: a glob costs the server more
 		return j.topics()[:1]
 	}
 	for i := range j.Patterns {

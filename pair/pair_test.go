@@ -256,3 +256,26 @@ func TestCloseRacesEveryCall(t *testing.T) {
 		running.Wait()
 	}
 }
+
+func TestPeersInTurnLoseNothing(t *testing.T) {
+	Each(t, All, func(t *testing.T, url string) {
+		listener := open(t, config().Listen, url)
+		for n := range 30 {
+			visitor := open(t, config().Dial, url)
+			OK(t, errors.Join(send(t, visitor, n, n+1), visitor.Close()))
+		}
+		OK(t, receive(t, listener, 0, 30))
+	})
+}
+
+func TestClosingTogetherIsNoLoss(t *testing.T) {
+	Each(t, All, func(t *testing.T, url string) {
+		for range 100 {
+			a, b := linked(t, config(), url)
+			OK(t, errors.Join(send(t, a, 1, 2), send(t, b, 1, 2), receive(t, a, 1, 2), receive(t, b, 1, 2)))
+			closed := Go(t, a.Close)
+			OK(t, b.Close())
+			closed()
+		}
+	})
+}

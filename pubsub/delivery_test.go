@@ -167,7 +167,7 @@ func TestAQuietPublisherIsNotStuckBehindALoudOne(t *testing.T) {
 	loud, sub := linked(t, config(), URL(t, "tcp"))
 	quiet := publisher(t, config(), URL(t, "ipc"))
 	OK(t, errors.Join(sub.Dial(Context(t), quiet.Addr()), quiet.WaitSubscribers(Context(t), 1)))
-	OK(t, errors.Join(send(t, loud, 0, 10_000, sized(64)), loud.Flush(Context(t))))
+	OK(t, errors.Join(send(t, loud, 0, 10_000, sized(64)), loud.Close())) // having left gives it no priority
 	publish(t, quiet, "quiet", "")
 	Eventually(t, "all has arrived", func() bool { return sub.Stats().Received == 10_001 })
 	for n := 0; ; n++ {
@@ -338,4 +338,41 @@ func TestBadConfigs(t *testing.T) {
 	if Mentions(t, err, "Config.Engine", "redis.Engine{}"); bytes.Contains([]byte(err.Error()), []byte("secret")) {
 		t.Errorf("the password is in %v", err)
 	}
+}
+
+func TestBreakLinksReachesWhoeverTakesTheBacklog(t *testing.T) {
+	t.Parallel()
+	pub := publisher(t, pubsub.Config{Link: Link(), Backlog: true}, URL(t, "tcp"))
+	publish(t, pub, "t", "before")
+	is(t, pub.BreakLinks(Within(t, 20*time.Millisecond)), context.DeadlineExceeded)
+	sub := subscriber(t, config(), pub.Addr())
+	OK(t, pub.BreakLinks(Context(t)))
+	publish(t, pub, "t", "after")
+	expect(t, sub, "t=before")
+	is(t, nextError(t, sub), pubsub.ErrGap)
+	expect(t, sub, "t=after")
+}
+
+func TestAPublisherThatComesBackStaysInOrder(t *testing.T) {
+	Each(t, []string{"tcp", "ipc", "mem"}, func(t *testing.T, url string) {
+		cfg := pubsub.Config{Link: Link(), Reverse: true, Backlog: true}
+		sub := subscriber(t, cfg, url)
+		for life := range 3 {
+			pub := publisher(t, cfg, url)
+			OK(t, errors.Join(send(t, pub, life*500, (life+1)*500, sized(1000)), pub.Close()))
+		}
+		OK(t, receive(t, sub, 0, 1500, sized(1000)))
+	})
+}
+
+func TestWaitPublishersDoesNotCountOneTwice(t *testing.T) {
+	t.Parallel()
+	pub, sub := linked(t, config(), URL(t, "mem"))
+	defer Go(t, func() (err error) {
+		for ctx := Within(t, 100*time.Millisecond); ctx.Err() == nil && err == nil; {
+			err = errors.Join(pub.WaitSubscribers(Context(t), 1), pub.BreakLinks(Context(t)))
+		}
+		return err
+	})()
+	is(t, sub.WaitPublishers(Within(t, 100*time.Millisecond), 2), context.DeadlineExceeded)
 }

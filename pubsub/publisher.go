@@ -61,7 +61,8 @@ func (p *Publisher) Flush(ctx context.Context) error { return p.socket.Flush(ctx
 
 // BreakLinks delivers everything published so far and then breaks every link,
 // so that each subscriber gets [ErrGap] at this place and connects again. It is
-// how a relay passes on a gap of its own. An [Engine] can't do this.
+// how a relay passes on a gap of its own. It first waits for a subscriber to
+// take any backlog. An [Engine] can't do this.
 func (p *Publisher) BreakLinks(ctx context.Context) error {
 	if p.engine != nil {
 		return fmt.Errorf("an Engine can't tell subscribers of a gap: %w", errors.ErrUnsupported)

@@ -82,7 +82,7 @@ func (c *conn) Progress() (mark int64, undelivered int) {
 // close, because closing with unread input would reset the link and destroy
 // what is still on its way.
 func (c *conn) Finish() {
-	c.dataEnd.Store(c.raw.written.Load())
+	c.dataEnd.CompareAndSwap(0, c.raw.written.Load()) // a WebSocket may have said goodbye already
 	if c.ws != nil {
 		c.sayGoodbye()
 	}

@@ -1,4 +1,4 @@
-//go:build unix
+//go:build linux || darwin
 
 package transport
 
@@ -11,32 +11,54 @@ import (
 
 // An attempt is the state of tryWrite, kept here so that it allocates nothing.
 type attempt struct {
-	data  []byte
+	parts [2][]byte
 	n     int
 	err   error
 	write func(fd uintptr) bool
 }
 
-// tryWrite writes as much of p as the kernel takes without waiting.
-func (r *rawConn) tryWrite(p []byte) int {
+// tryWrite writes as much of head and tail as the kernel takes without waiting.
+func (r *rawConn) tryWrite(head, tail []byte) int {
 	a := &r.attempt
 	if a.write == nil {
 		a.write = func(fd uintptr) bool {
-			a.n, a.err = unix.Write(int(fd), a.data)
+			if len(a.parts[1]) == 0 {
+				a.n, a.err = unix.Write(int(fd), a.parts[0])
+			} else {
+				a.n, a.err = unix.Writev(int(fd), a.parts[:])
+			}
 			return true
 		}
 	}
 	r.watch()
-	r.asked.Store(true)
-	a.data = p
+	r.asked.Store(len(head)+len(tail) <= minRead)
+	a.parts = [2][]byte{head, tail}
 	closed := r.sys.Write(a.write)
-	a.data = nil
+	clear(a.parts[:])
 	if closed != nil || errors.Is(a.err, unix.EAGAIN) || errors.Is(a.err, unix.EINTR) {
 		return 0
 	}
 	r.wrote(max(a.n, 0), a.err)
 	return max(a.n, 0)
 }
+
+// awaitInput returns when a read would not wait. It calls idle if it must wait itself.
+func (r *rawConn) awaitInput(idle func()) error {
+	if r.sys == nil {
+		return nil
+	}
+	waited := false
+	return r.sys.Read(func(uintptr) bool {
+		if waited || r.poll(unix.POLLIN, 0) {
+			return true
+		}
+		idle()
+		waited = true
+		return false
+	})
+}
+
+func (r *rawConn) writableWithin(d time.Duration) bool { return r.poll(unix.POLLOUT, d) }
 
 func (r *rawConn) hungUp() bool { return r.poll(pollHungUp, 0) }
 

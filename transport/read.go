@@ -19,6 +19,13 @@ const (
 	maxRead = 256 << 10
 )
 
+// A reader that stays away this long is slow. It takes small bites, so that its
+// peer sees progress more often.
+const (
+	slowAfter = 100 * time.Millisecond
+	slowRead  = 64 << 10
+)
+
 // A reader is the state of conn.Read.
 type reader struct {
 	limit  int
@@ -31,6 +38,8 @@ type reader struct {
 	start, fill int // buf.B[start:fill] is the start of a frame
 	next        int // the size of that frame, once known
 	lastRun     int
+	lastAt      time.Time
+	drained     bool // the last read emptied the kernel's queue
 	failed      error
 }
 
@@ -39,15 +48,11 @@ var errCutFrame = fmt.Errorf("the link ended inside a message: %w", io.ErrUnexpe
 // Read implements wire.Source. The run lies in the buffer that the kernel
 // filled, so nothing is copied but the start of an unfinished frame.
 func (c *conn) Read() (wire.Run, error) {
+	if c.lastRun > slowRead/4 && time.Since(c.lastAt) > slowAfter {
+		c.lastRun = slowRead / 4
+	}
 	for c.failed == nil {
-		var n int
-		var err error
-		if space := c.space(); c.ws != nil {
-			n, err = c.readWS(c.buf.B[c.start:c.fill+len(space)], c.fill-c.start)
-		} else {
-			n, err = c.stream.Read(space)
-		}
-		c.fill += n
+		err := c.readMore()
 		if c.deaf && c.fill > c.start {
 			c.failed = wire.ErrTalked
 			break
@@ -67,17 +72,40 @@ func (c *conn) Read() (wire.Run, error) {
 		}
 		if run.Count > 0 {
 			c.claim.settle()
-			c.lastRun, run.Buf = len(run.Data), c.buf.Retain()
+			c.lastRun, c.lastAt, run.Buf = len(run.Data), time.Now(), c.buf.Retain()
 			return run, nil
 		}
 		if interrupted && c.failed == nil {
 			return wire.Run{}, wire.ErrInterrupted
 		}
 	}
-	c.buf.Release()
-	c.buf = nil
-	c.budget.release(c)
+	c.dropBuffer()
 	return wire.Run{}, c.failed
+}
+
+func (c *conn) readMore() (err error) {
+	// A link that falls quiet waits without its large buffer, so that thousands
+	// of links share a few. TLS and WebSocket have input of their own to look at.
+	if c.drained && c.fill == c.start && len(c.buf.B) > 2*minRead && c.tls == nil && c.ws == nil {
+		err = c.raw.awaitInput(c.dropBuffer)
+	}
+	var n int
+	space := c.space()
+	switch {
+	case err != nil:
+	case c.ws != nil:
+		n, err = c.readWS(c.buf.B[c.start:c.fill+len(space)], c.fill-c.start)
+	default:
+		n, err = c.stream.Read(space)
+	}
+	c.fill, c.drained = c.fill+n, n < len(space)
+	return err
+}
+
+func (c *conn) dropBuffer() {
+	c.buf.Release()
+	c.buf, c.start, c.fill = nil, 0, 0
+	c.budget.release(c)
 }
 
 // explain turns the error of a read into the reason why the link ended.

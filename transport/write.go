@@ -56,9 +56,9 @@ func (c *conn) TryWrite(run wire.Run) (done bool) {
 	}
 	defer c.writing.Unlock()
 	try := func(p []byte) error {
-		n := c.raw.tryWrite(p)
-		if done = n == len(p); !done {
-			c.skip = n
+		c.skip += c.raw.tryWrite(p[c.skip:], nil)
+		if done = c.skip == len(p); done {
+			c.skip = 0
 		}
 		return nil
 	}
@@ -68,6 +68,25 @@ func (c *conn) TryWrite(run wire.Run) (done bool) {
 		_ = try(run.Data)
 	}
 	return done
+}
+
+// CanBypass implements wire.Bypass.
+func (c *conn) CanBypass() bool { return c.tls == nil && c.ws == nil && c.raw.tcp != nil }
+
+// Bypass implements wire.Bypass. It goes on for as long as the peer keeps taking.
+func (c *conn) Bypass(head, payload []byte) bool {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	for {
+		n := c.raw.tryWrite(head[min(c.skip, len(head)):], payload[max(0, c.skip-len(head)):])
+		if c.skip += n; c.skip == len(head)+len(payload) {
+			c.skip = 0
+			return true
+		}
+		if n == 0 || !c.raw.writableWithin(answerWithin) {
+			return false
+		}
+	}
 }
 
 // reframe passes a run to emit in pieces, with ipc or WebSocket headers.
@@ -120,7 +139,7 @@ func (c *conn) endInsideFrame() {
 	if c.skip == 0 {
 		c.raw.setSendBuffer(4 << 20)
 		_ = c.raw.SetWriteDeadline(time.Time{})
-		c.raw.tryWrite([]byte{wire.IPCMark})
+		c.raw.tryWrite([]byte{wire.IPCMark}, nil)
 		_ = c.raw.SetWriteDeadline(longAgo)
 	}
 }

@@ -5,15 +5,20 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/mangrove-sp/mangrove/internal/command"
 	"github.com/mangrove-sp/mangrove/internal/textio"
 	"github.com/mangrove-sp/mangrove/pair"
 )
 
+// Without --count, nothing says whether more is coming, on the link or on stdin.
+// What is already under way gets this long to show.
+const lastWords = 100 * time.Millisecond
+
 // lines sends the lines of stdin and prints what arrives, until the peer has
 // left or this side has nothing more to send or to wait for.
-func (n node) lines(ctx context.Context, count int) error {
+func (n *node) lines(ctx context.Context, count int) error {
 	hadInput := false
 	sending := command.Background(func() error {
 		err := textio.EachLine(os.Stdin, n.maxSize, func(line []byte) error {
@@ -25,17 +30,14 @@ func (n node) lines(ctx context.Context, count int) error {
 
 	receiveCtx, stopReceiving := context.WithCancel(ctx)
 	defer stopReceiving()
-	received, enough := 0, make(chan struct{})
-	if count == 0 {
-		close(enough)
-	}
+	enough := make(chan struct{})
 	receiving := command.Background(func() error {
 		var line []byte
 		terminal := command.IsTerminal(os.Stdout)
 		return n.sock.Scan(receiveCtx, func(payload []byte) error {
 			line = append(textio.AppendLine(line[:0], payload, terminal), '\n')
 			_, err := n.out.Write(line)
-			if received++; received == count {
+			if n.printed++; n.printed == count {
 				close(enough)
 			}
 			return err
@@ -46,25 +48,34 @@ func (n node) lines(ctx context.Context, count int) error {
 	for {
 		select {
 		case err := <-sending:
-			if err != nil && ctx.Err() == nil {
-				// What a peer sent before it left is still printed.
-				if errors.Is(err, pair.ErrTooLarge) || len(n.sock.Stats().Peers) > 0 && !errors.Is(err, pair.ErrLost) {
-					stopReceiving()
+			switch sending = nil; {
+			case ctx.Err() != nil: // the receiver is ending too
+			case err != nil:
+				if len(n.sock.Stats().Peers) > 0 && !errors.Is(err, pair.ErrLost) {
+					stopReceiving() // but what a peer sent before it left is still printed
 				}
 				return errors.Join(err, ignoreCancel(<-receiving))
-			}
-			if err == nil && (hadInput || count > 0) {
+			case count > 0:
 				done = enough
+			case hadInput:
+				done = enough
+				time.AfterFunc(lastWords, func() { close(enough) })
 			}
 		case <-done:
 			stopReceiving()
 			return ignoreCancel(<-receiving)
 		case ended := <-receiving:
 			err := command.Cause(ctx, ended)
+			if ended == nil && sending != nil {
+				select {
+				case err = <-sending: // it knows of any input that the peer missed
+				case <-time.After(lastWords):
+				}
+			}
 			switch {
-			case ended == nil && received < count:
-				return fmt.Errorf("the peer left after %d of %d messages", received, count)
-			case errors.Is(err, command.ErrIdle) && received >= count && n.sock.Stats().Waiting == 0:
+			case ended == nil && n.printed < count:
+				return errors.Join(err, fmt.Errorf("the peer left after %d of %d messages", n.printed, count))
+			case errors.Is(err, command.ErrIdle) && n.printed >= count && n.sock.Stats().Waiting == 0:
 				return nil
 			}
 			return err

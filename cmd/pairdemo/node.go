@@ -40,6 +40,7 @@ type node struct {
 	sock    *pair.Socket
 	out     *textio.Output
 	maxSize int
+	printed int // lines
 }
 
 func run(c *cli.Context, listen bool) error {
@@ -61,7 +62,7 @@ func run(c *cli.Context, listen bool) error {
 			return err
 		}
 	}
-	n := node{maxSize: link.MaxSize}
+	n := &node{maxSize: link.MaxSize}
 	if n.sock, err = open(c.Context, url); err != nil {
 		return err
 	}
@@ -106,8 +107,14 @@ func run(c *cli.Context, listen bool) error {
 	if failed := n.out.Close(); err == nil {
 		err = failed
 	}
-	if c.Bool("stream") && command.ReaderGone(err) {
+	switch stats := n.sock.Stats(); {
+	case c.Bool("stream") && command.ReaderGone(err):
 		return command.ErrSilent
+	case err != nil:
+	case stats.Lost > 0:
+		return fmt.Errorf("the peer left before %d messages were sent", stats.Lost)
+	case !c.Bool("stream") && !c.IsSet("count") && c.Err() == nil && stats.Received > int64(n.printed):
+		return errors.New("the input ended while the peer was still sending; give --count to stay for its messages")
 	}
 	return err
 }

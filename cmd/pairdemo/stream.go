@@ -23,7 +23,7 @@ const (
 var errCutShort = errors.New("the transfer was cut short: the peer left before its end")
 
 // stream copies bytes both ways. An empty message marks the end of each direction.
-func (n node) stream(ctx context.Context) error {
+func (n *node) stream(ctx context.Context) error {
 	if command.IsTerminal(os.Stderr) && !command.Quiet() {
 		defer n.showProgress(ctx)()
 	}
@@ -70,7 +70,7 @@ func (n node) stream(ctx context.Context) error {
 	return nil
 }
 
-func (n node) sendStream(ctx context.Context, atEnd *atomic.Bool) error {
+func (n *node) sendStream(ctx context.Context, atEnd *atomic.Bool) error {
 	chunk := make([]byte, max(1, min(chunkSize, n.maxSize-pair1Header)))
 	for more := !command.IsTerminal(os.Stdin); more; {
 		size, err := os.Stdin.Read(chunk)
@@ -91,7 +91,7 @@ func (n node) sendStream(ctx context.Context, atEnd *atomic.Bool) error {
 }
 
 // showProgress keeps one line of stderr up to date until stop is called.
-func (n node) showProgress(ctx context.Context) (stop func()) {
+func (n *node) showProgress(ctx context.Context) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	start := time.Now()
 	var shown sync.WaitGroup

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -79,7 +80,7 @@ func client(c *cli.Context) error {
 		}
 	}
 	if err := out.Close(); err != nil {
-		return err
+		return cmp.Or(gaps.Err(), err)
 	}
 
 	progress := fmt.Sprintf("%d of %d messages", printed, count)

@@ -12,6 +12,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/urfave/cli/v2"
 
+	"github.com/mangrove-sp/mangrove/internal/address"
 	"github.com/mangrove-sp/mangrove/internal/command"
 	"github.com/mangrove-sp/mangrove/internal/inbox"
 	"github.com/mangrove-sp/mangrove/internal/textio"
@@ -92,8 +93,10 @@ func server(c *cli.Context) error {
 		case err = <-command.Background(func() error { return feed.publish(ctx, pub) }):
 		case <-ctx.Done():
 		}
-		// After a bad line too, those before it are delivered.
-		err = errors.Join(command.Cause(ctx, err), command.Cause(ctx, pub.Flush(ctx)))
+		// Held lines wait for a subscriber longer than Close would, after a bad line too.
+		if err = command.Cause(ctx, err); s.Backlog && !address.IsRedis(urls[0]) {
+			err = errors.Join(err, command.Cause(ctx, pub.Flush(ctx)))
+		}
 	}
 	if ctx.Err() != nil && c.Err() == nil { // timed out, so don't wait once more
 		return errors.Join(context.Cause(ctx), pub.Shutdown(ctx))

@@ -134,7 +134,7 @@ func table(status string, all row, rows []row, width, height int) []string {
 			rate, byteRate, messages, bytes, historyLen, spark, latest), width)
 	}
 	render := func(r row) string {
-		return line(r.label, short(r.rate), humanize.Bytes(uint64(r.byteRate)), short(float64(r.messages)),
+		return line(r.label, short(r.rate), humanize.Bytes(uint64(math.Round(r.byteRate))), short(float64(r.messages)),
 			humanize.Bytes(uint64(r.bytes)), sparkline(r.history), textio.Printable(r.latest))
 	}
 	lines := []string{

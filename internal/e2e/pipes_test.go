@@ -237,3 +237,11 @@ func TestAStreamCutShortFails(t *testing.T) {
 		}
 	})
 }
+
+func TestPairWhosePeerLeavesEarlyFails(t *testing.T) {
+	Each(t, []string{"tcp", "ipc"}, func(t *testing.T, url string) {
+		server := start(t, "pairdemo server --url %s --count 1", url)
+		startWith(t, strings.NewReader(numbered(3_000_000, "t")), nil, "pairdemo client --url %s", url).Exits(t, 1)
+		server.Exits(t, 0)
+	})
+}

@@ -31,7 +31,7 @@ type Inbox[P any] struct {
 
 	sources  map[*Source[P]]struct{} // the links that have not ended
 	ready    []*Source[P]            // those with something queued, in turn
-	leaving  []*Source[P]            // hung up and not yet drained, oldest first
+	leaving  map[string][]*Source[P] // by endpoint: hung up and not yet drained, in that order
 	starved  []*Source[P]            // waiting for the total to fall
 	attached int64
 	queued   int
@@ -46,7 +46,9 @@ type Inbox[P any] struct {
 type Counts struct{ Received, ReceivedBytes, Filtered, Gaps int64 }
 
 // New returns an inbox with no links.
-func New[P any]() *Inbox[P] { return &Inbox[P]{sources: map[*Source[P]]struct{}{}} }
+func New[P any]() *Inbox[P] {
+	return &Inbox[P]{sources: map[*Source[P]]struct{}{}, leaving: map[string][]*Source[P]{}}
+}
 
 // Ready reports whether Next may be called. If not, call Fill.
 func (in *Inbox[P]) Ready() bool { return len(in.rest) > in.stop }
@@ -75,10 +77,10 @@ func (in *Inbox[P]) Fill(ctx context.Context) error {
 		if s := in.pick(); s != nil {
 			return in.beginTurn(s)
 		}
-		if in.finished && len(in.leaving) == 0 && len(in.sources) == 0 {
+		if in.finished && in.queued == 0 && len(in.sources) == 0 {
 			return io.EOF
 		}
-		if s := in.only(); s != nil && !s.reading && s.err == nil {
+		if s := in.only(); s != nil && !s.reading && s.err == nil && len(s.queue) == 0 {
 			s.readFor(ctx)
 			continue
 		}
@@ -98,22 +100,11 @@ func (in *Inbox[P]) only() *Source[P] {
 	return nil
 }
 
-// pick chooses the link whose turn it is. Links that have hung up are drained
-// first: their peer may be back on a new link, and its order must hold.
+// pick chooses the link whose turn it is.
 func (in *Inbox[P]) pick() *Source[P] {
-	for len(in.leaving) > 0 {
-		if s := in.leaving[0]; len(s.queue) > 0 {
-			return s
-		} else if !s.ended {
-			s.ring()
-			return nil
-		}
-		in.leaving[0], in.leaving = nil, in.leaving[1:]
-	}
-	for len(in.ready) > 0 {
-		s := in.ready[0]
-		in.ready = slices.Delete(in.ready, 0, 1)
-		if s.listed = false; len(s.queue) > 0 {
+	for i, s := range in.ready {
+		if !s.heldBack() {
+			in.ready, s.listed = slices.Delete(in.ready, i, i+1), false
 			return s
 		}
 	}
@@ -162,7 +153,8 @@ func (in *Inbox[P]) Close(cause error) {
 	in.Lock()
 	defer in.Unlock()
 	in.endTurn()
-	in.closed, in.ready, in.leaving = cause, nil, nil
+	in.closed, in.ready = cause, nil
+	clear(in.leaving)
 	for s := range in.sources {
 		for len(s.queue) > 0 {
 			s.pop()

@@ -1,7 +1,6 @@
 package inbox
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -22,13 +21,14 @@ const (
 
 // A Source is one link of an inbox. The inbox's lock guards it.
 type Source[P any] struct {
-	in     *Inbox[P]
-	stream wire.Source
-	label  P
-	gap    func(cause error) error
-	ahead  int   // bytes that may be queued
-	number int64 // in order of arrival
-	bell   chan struct{}
+	in       *Inbox[P]
+	stream   wire.Source
+	label    P
+	endpoint string
+	gap      func(cause error) error
+	ahead    int   // bytes that may be queued
+	number   int64 // in order of arrival
+	bell     chan struct{}
 
 	queue   []entry
 	queued  int
@@ -40,7 +40,7 @@ type Source[P any] struct {
 	full    bool  // the pump waits for room
 	listed  bool  // in ready
 	starved bool  // in starved
-	leaving bool  // in leaving
+	leftAt  int64 // once in leaving: the number of the newest link at that time
 	ended   bool
 }
 
@@ -53,7 +53,7 @@ type entry struct {
 // Attach adds a link that may be read ahead by the given number of bytes. gap
 // makes the error that receivers get for lost messages. The caller must call
 // Pump and then End.
-func (in *Inbox[P]) Attach(stream wire.Source, label P, ahead int, gap func(cause error) error) *Source[P] {
+func (in *Inbox[P]) Attach(stream wire.Source, label P, endpoint string, ahead int, gap func(cause error) error) *Source[P] {
 	in.Lock()
 	defer in.Unlock()
 	if s := in.only(); s != nil {
@@ -61,12 +61,12 @@ func (in *Inbox[P]) Attach(stream wire.Source, label P, ahead int, gap func(caus
 	}
 	for s := range in.sources {
 		// Only a link that is behind can hide an end that its pump hasn't seen.
-		if (len(s.queue) > 0 || !s.reading) && !s.leaving && s.stream.HungUp() {
+		if s.endpoint == endpoint && (len(s.queue) > 0 || !s.reading) && s.leftAt == 0 && s.stream.HungUp() {
 			s.leave()
 		}
 	}
 	in.attached++
-	s := &Source[P]{in: in, stream: stream, label: label, gap: gap, ahead: ahead, number: in.attached, bell: make(chan struct{}, 1)}
+	s := &Source[P]{in: in, stream: stream, label: label, endpoint: endpoint, gap: gap, ahead: ahead, number: in.attached, bell: make(chan struct{}, 1)}
 	in.sources[s] = struct{}{}
 	return s
 }
@@ -129,7 +129,7 @@ func (s *Source[P]) disturb() {
 func (s *Source[P]) hasRoom() bool {
 	in := s.in
 	switch {
-	case in.closed != nil, len(s.queue) == 0 && len(in.leaving) > 0 && in.leaving[0] == s:
+	case in.closed != nil, len(s.queue) == 0 && s.firstToLeave() == s: // others wait for this one
 		return true
 	case s.queued >= s.ahead:
 		s.full = true
@@ -186,20 +186,44 @@ func (s *Source[P]) End(cause error) {
 		s.pushGap(cause)
 	}
 	s.ended = true
-	delete(s.in.sources, s)
-	// With nothing to deliver it needs no place in line, and peers that come
-	// and go while nobody receives must not pile up.
-	if i := slices.Index(s.in.leaving, s); i >= 0 && len(s.queue) == 0 {
-		s.in.leaving = slices.Delete(s.in.leaving, i, i+1)
-	}
 	s.in.arrived.Broadcast()
+	delete(s.in.sources, s)
+	s.retire()
 }
 
 func (s *Source[P]) leave() {
-	if in := s.in; !s.leaving && in.closed == nil {
-		i, _ := slices.BinarySearchFunc(in.leaving, s, func(a, b *Source[P]) int { return cmp.Compare(a.number, b.number) })
-		s.leaving, in.leaving = true, slices.Insert(in.leaving, i, s)
+	if in := s.in; s.leftAt == 0 && in.closed == nil {
+		s.leftAt, in.leaving[s.endpoint] = in.attached, append(in.leaving[s.endpoint], s)
+		s.ring()
 	}
+}
+
+func (s *Source[P]) firstToLeave() *Source[P] {
+	if line := s.in.leaving[s.endpoint]; len(line) > 0 {
+		return line[0]
+	}
+	return nil
+}
+
+// heldBack reports whether a link of the same endpoint had hung up before this
+// one came, and is not yet drained. Its peer may be this one, come back, and
+// then the order must hold.
+func (s *Source[P]) heldBack() bool {
+	first := s.firstToLeave()
+	return first != nil && first.leftAt < s.number
+}
+
+// retire takes a link that has ended and is drained out of the line.
+func (s *Source[P]) retire() {
+	in := s.in
+	if !s.ended || len(s.queue) > 0 {
+		return
+	}
+	in.leaving[s.endpoint] = slices.DeleteFunc(in.leaving[s.endpoint], func(other *Source[P]) bool { return other == s })
+	if next := s.firstToLeave(); next != nil {
+		next.ring()
+	}
+	in.arrived.Broadcast()
 }
 
 func (s *Source[P]) pushGap(cause error) {
@@ -231,11 +255,15 @@ func (s *Source[P]) pop() {
 	} else {
 		s.queue = s.queue[1:]
 	}
+	if len(s.queue) == 0 && s.leftAt != 0 {
+		s.ring()
+		s.retire()
+	}
 }
 
 // list gives the link a place in line if it has something to deliver.
 func (s *Source[P]) list() {
-	if !s.listed && !s.leaving && len(s.queue) > 0 {
+	if !s.listed && len(s.queue) > 0 {
 		s.listed, s.in.ready = true, append(s.in.ready, s)
 	}
 }

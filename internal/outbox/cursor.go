@@ -113,19 +113,15 @@ func (c *Cursor) rouse() {
 
 var epoch = time.Now()
 
-const (
-	// A message that finds the link idle for this long is not part of a burst.
-	loneAfter = 3 * time.Microsecond
-	// A message this large gains nothing from company.
-	worthAWrite = 32 << 10
-)
+// A message that finds the link idle for this long is not part of a burst.
+const loneAfter = 3 * time.Microsecond
 
 // wake gets new frames on their way. The caller writes a lone message itself,
 // which saves a switch of goroutines. In a burst that would cost a system call
 // for each message, so there the writers take over and send whatever has
 // gathered each time they are free.
 func (l *Log) wake() {
-	if c := l.sleepers[0]; len(l.cursors) == 1 && (l.end.bytes-c.at.bytes >= worthAWrite || time.Since(epoch)-c.idleAt > loneAfter) {
+	if c := l.sleepers[0]; len(l.cursors) == 1 && (l.end.bytes-c.at.bytes >= bypassFrom || time.Since(epoch)-c.idleAt > loneAfter) {
 		if c.take() && c.sink.TryWrite(c.flight) {
 			c.wrote(nil)
 			if !c.take() {

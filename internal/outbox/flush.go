@@ -92,34 +92,29 @@ func (l *Log) abandon() {
 	l.moved.Broadcast()
 }
 
-// Break delivers what was appended so far and then aborts every link.
-func (l *Log) Break(ctx context.Context) error {
+// Break delivers what was appended so far and then aborts every link. Messages
+// that are held wait for their peer first, so that it learns what follows them.
+func (l *Log) Break(ctx context.Context) (cursors []*Cursor, err error) {
 	l.mu.Lock()
-	cursors, target := l.present(), l.end.messages
+	target := l.end.messages
 	l.mu.Unlock()
-	for _, c := range cursors {
-		// An abort destroys what is still in the kernel's queue.
-		err := await.Poll(ctx, func() bool {
-			l.mu.Lock()
-			defer l.mu.Unlock()
-			l.demand(target + 1)
+	// An abort destroys what is still in the kernel's queue.
+	err = await.Poll(ctx, func() bool {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.demand(target + 1)
+		cursors = l.present()
+		return (l.held == nil || l.held.at.messages >= target) && !slices.ContainsFunc(cursors, func(c *Cursor) bool {
 			_, undelivered := c.sink.Progress()
-			return c.gone || c.settled >= target && undelivered == 0
+			return c.settled < target || undelivered > 0 && c.first < target
 		})
-		if err != nil {
-			return err
-		}
+	})
+	if err != nil {
+		return nil, err
 	}
 	for _, c := range cursors {
 		c.sink.Abort()
 		c.Stop(nil)
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, c := range cursors {
-		for !c.gone {
-			_ = l.moved.Wait(context.Background(), &l.mu)
-		}
-	}
-	return nil
+	return cursors, nil
 }

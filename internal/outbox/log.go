@@ -90,7 +90,7 @@ func New(cfg Config) *Log {
 func (l *Log) Append(ctx context.Context, p wire.Prefix, payload []byte) error {
 	size := wire.Head + p.Len() + len(payload)
 	l.mu.Lock()
-	if size > len(l.free) {
+	if size > len(l.free) || size >= bypassFrom {
 		l.mu.Unlock()
 		return l.AppendAll(ctx, []wire.Prefix{p}, payload)
 	}
@@ -113,8 +113,12 @@ func (l *Log) AppendAll(ctx context.Context, prefixes []wire.Prefix, payload []b
 	}
 	l.mu.Lock()
 	defer l.unlock()
-	if err := l.awaitRoom(ctx, total); err != nil {
+	large := len(prefixes) == 1 && total >= bypassFrom
+	if err := l.awaitRoom(ctx, total, large); err != nil {
 		return err
+	}
+	if large && l.bypass(prefixes[0], payload) {
+		return nil
 	}
 	for _, p := range prefixes {
 		l.put(p, payload)
@@ -173,12 +177,14 @@ func (l *Log) unused() []byte { return l.tail.buf.B[l.end.bytes-l.tail.start.byt
 // awaitRoom returns once size more bytes may be appended. The tail doesn't
 // count against the limit, so that a message of any size can be copied in
 // while the one before it is written out.
-func (l *Log) awaitRoom(ctx context.Context, size int) error {
+func (l *Log) awaitRoom(ctx context.Context, size int, large bool) error {
 	for l.refusal == nil && size > len(l.unused()) && l.tail.start.bytes-l.head.start.bytes >= int64(l.cfg.Limit) {
 		if l.cfg.Drop {
 			l.dropHead()
 		} else if err := l.await(ctx, l.head.next.start.messages); err != nil {
 			return err
+		} else if large {
+			l.letDrain(ctx)
 		}
 	}
 	return l.refusal

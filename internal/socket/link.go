@@ -39,18 +39,28 @@ func (s *Socket) Attach(stream wire.Stream, endpoint string, ahead int) {
 // attach starts to serve a link, or closes it if the socket has no use for it.
 // Either way l.done is closed in the end.
 func (s *Socket) attach(l *link, ahead int) {
-	l.done = make(chan struct{})
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.ctx.Err() != nil || s.isPair() && len(s.links) > 0 {
+	l.done = make(chan struct{})
+	if s.ctx.Err() != nil {
 		go l.close() // mangos holds the pipe's lock during AddPipe
+		return
+	}
+	if s.isPair() && len(s.links) > 0 {
+		// Only inproc, or a second endpoint, lets a peer get this far. It may be
+		// sending already, so it waits for its turn.
+		present := s.sortedLinks()[0].done
+		go func() {
+			<-present
+			s.attach(l, ahead)
+		}()
 		return
 	}
 	if s.out != nil {
 		l.cursor = s.out.Attach(l.stream)
 	}
 	if s.in != nil {
-		l.source = s.in.Attach(l.stream, l, ahead, func(cause error) error {
+		l.source = s.in.Attach(l.stream, l, l.endpoint, ahead, func(cause error) error {
 			return &transport.GapError{Peer: l.peer, Cause: cause}
 		})
 	}

@@ -3,6 +3,7 @@ package socket
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
@@ -71,17 +72,20 @@ func (s *Socket) Flush(ctx context.Context) error {
 
 // BreakLinks delivers what was accepted, and then breaks every link.
 func (s *Socket) BreakLinks(ctx context.Context) error {
-	s.mu.Lock()
-	links, closing := s.sortedLinks(), s.closing
-	s.mu.Unlock()
-	if closing {
+	if s.Closing() {
 		return ErrClosed
 	}
-	if err := s.out.Break(ctx); err != nil {
+	broken, err := s.out.Break(ctx)
+	if err != nil {
 		return s.report.explain(err)
 	}
+	s.mu.Lock()
+	links := s.sortedLinks()
+	s.mu.Unlock()
 	for _, l := range links {
-		<-l.done // so that WaitPeers no longer counts it
+		if slices.Contains(broken, l.cursor) {
+			<-l.done // so that WaitPeers no longer counts it
+		}
 	}
 	return nil
 }

@@ -117,7 +117,7 @@ func (s *Socket) WaitPeers(ctx context.Context, n int) error {
 	// A receiver's peer may have come, sent and gone before this call wakes.
 	earlier := s.joined - int64(len(s.links))
 	for !s.closing {
-		if len(s.links) >= n || s.in != nil && s.joined-earlier >= int64(n) {
+		if len(s.links) >= n || s.in != nil && n == 1 && s.joined > earlier {
 			return nil
 		}
 		if err := s.changed.Wait(ctx, &s.mu); err != nil {
@@ -142,7 +142,9 @@ func (s *Socket) Shutdown(ctx context.Context) error {
 		s.closing = true
 		s.changed.Broadcast()
 		s.mu.Unlock()
-		if s.in != nil {
+		// A closed inbox discards input, which a peer takes for delivery. If the
+		// links are to be broken anyway, that comes first.
+		if s.in != nil && ctx.Err() == nil {
 			s.in.Close(ErrClosed)
 		}
 		// The endpoints stay open while the log drains: a peer may still come for it.
@@ -154,6 +156,9 @@ func (s *Socket) Shutdown(ctx context.Context) error {
 		if s.out != nil {
 			s.out.Finish(ctx)
 			s.closeErr = s.takeLoss()
+		}
+		if s.in != nil {
+			s.in.Close(ErrClosed)
 		}
 		for _, l := range links {
 			_ = l.stream.Close() // only a subscriber's are still open

@@ -44,6 +44,14 @@ type Sink interface {
 	Close() error
 }
 
+// A Bypass is a Sink that may take a frame straight from the sender's memory.
+type Bypass interface {
+	CanBypass() bool
+	// Bypass is TryWrite for one frame in two parts. After false, the next run
+	// must start with that frame.
+	Bypass(head, payload []byte) bool
+}
+
 // ErrInterrupted is the result of Source.Interrupt.
 var ErrInterrupted = errors.New("read interrupted")
 
