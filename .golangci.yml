@@ -1,4 +1,6 @@
 version: "2"
+run:
+  build-tags: [brokers]
 linters:
   default: standard
   enable: [bodyclose, copyloopvar, errorlint, misspell, nilerr, noctx, nolintlint, revive, unconvert, usetesting]

@@ -27,7 +27,7 @@ type end struct {
 
 // libs open an end. A sending end is returned once its subscribers are there.
 var libs = map[string]func(j *job, sending bool) (end, error){
-	"ours": openOurs, "mangos": openMangos, "installed": openMangos, "tcp": openTCP, "nats": openNATS, "go-redis": openRedis,
+	"ours": openOurs, "mangos": openMangos, "installed": openMangos, "tcp": openTCP,
 }
 
 // child is the main function of a measuring process. A receiver prints "ready"

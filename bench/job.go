@@ -35,6 +35,11 @@ type job struct {
 // "p99" in microseconds, and so on.
 type result map[string]float64
 
+func (j *job) scheme() string {
+	scheme, _, _ := strings.Cut(j.URL, ":")
+	return scheme
+}
+
 // sizeOf is the size of a message. Mixed sizes are spread evenly over the
 // powers of two, so most messages are small and most bytes are in large ones.
 func (j *job) sizeOf(number uint64) int {
@@ -57,7 +62,7 @@ func (j *job) topics() []string {
 }
 
 func (j *job) patterns() (patterns []string) {
-	if j.OneIn > 1 || strings.HasPrefix(j.URL, "redis") { // as go-redis does: a glob costs the server more
+	if j.OneIn > 1 || j.scheme() == "redis" { // as go-redis does: a glob costs the server more
 		return j.topics()[:1]
 	}
 	for i := range j.Patterns {

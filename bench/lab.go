@@ -65,6 +65,8 @@ func (l *lab) prepare(what string) error {
 		if err = build("cc", "-O2", "-o", filepath.Join(l.dir, what), filepath.Join(l.dir, "c", what+".c"), "-l"+what); err != nil {
 			err = missingError{fmt.Errorf("install a C compiler and %s: %w", map[string]string{"zmq": "libzmq3-dev", "nng": "libnng-dev"}[what], err)}
 		}
+	case "brokers":
+		err = build("go", "build", "-tags", what, "-o", filepath.Join(l.dir, what), ".")
 	case "pubsubdemo", "pairdemo":
 		err = build("go", "build", "-C", "..", "-o", l.dir, "./cmd/"+what)
 	case "redis":
@@ -186,6 +188,9 @@ type process struct {
 
 func (l *lab) start(ctx context.Context, role string, j job) (*process, error) {
 	self, err := os.Executable()
+	if l.brokers[j.scheme()] != "" {
+		self, err = filepath.Join(l.dir, "brokers"), l.prepare("brokers")
+	}
 	spec, _ := json.Marshal(j) // plain fields always encode
 	args := []string{self, "child", role, string(spec)}
 	if j.Lib == "zmq" || j.Lib == "nng" {

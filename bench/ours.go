@@ -3,23 +3,21 @@ package main
 import (
 	"context"
 	"log/slog"
-	"strings"
 
 	"github.com/mangrove-sp/mangrove/pair"
 	"github.com/mangrove-sp/mangrove/pubsub"
-	"github.com/mangrove-sp/mangrove/pubsub/redis"
 )
 
 // ctx can be cancelled, as a real program's can: that costs a little more.
 var ctx, _ = context.WithCancel(context.Background())
 
+var engines = map[string]pubsub.Engine{}
+
 // config is the default, but for the certificate and a silent log.
 func (j *job) config() (pubsub.Config, error) {
 	tls, err := j.tls()
 	cfg := pubsub.Config{Link: pubsub.Link{TLS: tls, Logger: slog.New(slog.DiscardHandler)}}
-	if strings.HasPrefix(j.URL, "redis:") {
-		cfg.Engine = redis.Engine{}
-	}
+	cfg.Engine = engines[j.scheme()]
 	return cfg, err
 }
 

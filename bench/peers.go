@@ -3,14 +3,11 @@ package main
 import (
 	"bufio"
 	"crypto/tls"
-	"errors"
 	"io"
 	"net"
 	"strings"
 	"time"
 
-	"github.com/nats-io/nats.go"
-	goredis "github.com/redis/go-redis/v9"
 	"go.nanomsg.org/mangos/v3"
 	"go.nanomsg.org/mangos/v3/protocol/pair"
 	"go.nanomsg.org/mangos/v3/protocol/pub"
@@ -27,7 +24,7 @@ import (
 )
 
 func (j *job) tls() (*tls.Config, error) {
-	if !strings.HasPrefix(j.URL, "tls") {
+	if j.scheme() != "tls+tcp" {
 		return nil, nil
 	}
 	return pki.Load(j.Certs)
@@ -152,58 +149,4 @@ func openTCP(j *job, sending bool) (end, error) {
 			return err
 		},
 	}, nil
-}
-
-func openNATS(j *job, sending bool) (end, error) {
-	conn, err := nats.Connect(j.URL, nats.WriteBufferSize(256<<10))
-	if err != nil || sending {
-		return end{send: conn.Publish, flush: conn.Flush}, err
-	}
-	checkers, done := make(chan *checker), make(chan error, 1)
-	var c *checker
-	s, err := conn.Subscribe(j.topics()[0], func(m *nats.Msg) {
-		if c == nil {
-			c = <-checkers
-		}
-		if err := c.check(m.Data); err != nil && len(done) == 0 {
-			done <- err
-		}
-	})
-	if err != nil {
-		return end{}, err
-	}
-	return end{receive: func(c *checker) error {
-		checkers <- c
-		return <-done
-	}}, errors.Join(s.SetPendingLimits(-1, -1), conn.Flush())
-}
-
-// openRedis uses go-redis by hand, with pipelines of Batch messages.
-func openRedis(j *job, sending bool) (end, error) {
-	client := goredis.NewClient(&goredis.Options{Addr: strings.TrimPrefix(j.URL, "redis://"), Protocol: 2})
-	if !sending {
-		s := client.Subscribe(ctx, j.topics()[0])
-		_, err := s.Receive(ctx)
-		return end{recv: func() ([]byte, error) {
-			m, err := s.ReceiveMessage(ctx)
-			if err != nil {
-				return nil, err
-			}
-			return []byte(m.Payload), nil
-		}}, err
-	}
-	pipe := client.Pipeline()
-	flush := func() error {
-		_, err := pipe.Exec(ctx)
-		return err
-	}
-	return end{flush: flush, send: func(topic string, payload []byte) error {
-		if j.Batch <= 1 {
-			return client.Publish(ctx, topic, payload).Err()
-		}
-		if pipe.Publish(ctx, topic, string(payload)); pipe.Len() < j.Batch {
-			return nil
-		}
-		return flush()
-	}}, client.Ping(ctx).Err()
 }

@@ -5,17 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net"
 	"os"
 	"runtime/debug"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	goredis "github.com/redis/go-redis/v9"
 	"go.nanomsg.org/mangos/v3"
 
 	"github.com/mangrove-sp/mangrove/batch"
@@ -28,8 +25,8 @@ import (
 
 // solos are the jobs that take one process.
 var solos = map[string]func(*job) (result, error){
-	"ours": bothEnds, "go-redis": bothEnds, "channel": bothEnds,
-	"idle": idlePeers, "pool": pool, "goroutines": goroutines, "batcher": batcher, "claps": claps,
+	"ours": bothEnds, "channel": bothEnds,
+	"idle": idlePeers, "pool": pool, "goroutines": goroutines, "batcher": batcher,
 }
 
 // bothEnds times from the first Publish. "sent" is the rate up to the end of
@@ -169,62 +166,4 @@ func batcher(j *job) (_ result, err error) {
 		err = b.Add(ctx, i)
 	}
 	return summed(j, start, &sum, errors.Join(err, b.Close()))
-}
-
-// claps publishes claps on random articles, sums them in batches of Batch, adds
-// the sums to a Redis hash, and checks every total.
-func claps(j *job) (result, error) {
-	const articles, hash = 10_000, "claps"
-	store := goredis.NewClient(&goredis.Options{Addr: strings.TrimPrefix(j.URL, "redis://")})
-	pub, pubErr := pubsub.NewPublisher(ctx, "tcp://127.0.0.1:0")
-	if err := errors.Join(pubErr, store.Del(ctx, hash).Err()); err != nil {
-		return nil, err
-	}
-	sub, err := pubsub.Config{UntilClose: true}.NewSubscriber(ctx, pub.Addr())
-	if err = errors.Join(err, pub.WaitSubscribers(ctx, 1)); err != nil {
-		return nil, err
-	}
-
-	start, want := time.Now(), make([]int, articles)
-	published := command.Background(func() (err error) {
-		var id []byte
-		for i := 0; i < j.Count && err == nil; i++ {
-			article := rand.IntN(articles)
-			want[article]++
-			id = strconv.AppendInt(id[:0], int64(article), 10)
-			err = pub.Publish(ctx, "clap", id)
-		}
-		return errors.Join(err, pub.Close())
-	})
-	sums := batch.New(ctx, batch.Config{Size: j.Batch, Wait: time.Second, Workers: j.Queue}, func(ctx context.Context, claps []int32) error {
-		counts := map[int32]int64{}
-		for _, article := range claps {
-			counts[article]++
-		}
-		pipe := store.Pipeline()
-		for article, n := range counts {
-			pipe.HIncrBy(ctx, hash, strconv.Itoa(int(article)), n)
-		}
-		_, err := pipe.Exec(ctx)
-		return err
-	})
-	err = sub.Scan(ctx, func(_, id []byte) error {
-		article, err := strconv.ParseInt(string(id), 10, 32)
-		if err != nil {
-			return err
-		}
-		return sums.Add(ctx, int32(article))
-	})
-	if err = errors.Join(err, sums.Close(), <-published); err != nil {
-		return nil, err
-	}
-	r := result{"rate": float64(j.Count) / time.Since(start).Seconds()}
-
-	totals, err := store.HGetAll(ctx, hash).Result()
-	for article, n := range want {
-		if got := totals[strconv.Itoa(article)]; err == nil && got != strconv.Itoa(n) && (n > 0 || got != "") {
-			err = fmt.Errorf("article %d has %q claps instead of %d", article, got, n)
-		}
-	}
-	return r, err
 }

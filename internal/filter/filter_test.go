@@ -51,8 +51,8 @@ func TestSieveAgainstANaiveModel(t *testing.T) {
 				delete(model, text)
 			},
 			"receive": func(t *rapid.T) {
-				for _, body := range rapid.SliceOf(rapid.StringMatching(`[ab|*]{0,5}`)).Draw(t, "bodies") {
-					if !sieve.Repeats([]byte(body)) {
+				for _, body := range rapid.SliceOf(rapid.StringMatching(`[ab|*]{0,4}(aaaaaaa[b|]{0,2})?`)).Draw(t, "bodies") {
+					if !sieve.RepeatsShort([]byte(body)) && !sieve.Repeats([]byte(body)) {
 						sieve.Judge([]byte(body))
 					}
 					topic, payload, split := strings.Cut(body, "|")

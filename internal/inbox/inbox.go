@@ -20,14 +20,15 @@ const turn = 32 << 10
 // does with the body, which lets it filter and copy under the same lock.
 type Inbox[P any] struct {
 	sync.Mutex
-	rest     []byte // what is left of the current run
-	stop     int    // the turn is over when rest is no longer than this
+	run      []byte // the current run
+	at       int    // where its next frame starts
+	stop     int    // where the turn ends
 	head     int
 	buf      *wire.Buffer
 	from     *Source[P]
 	filtered int64  // in this turn
-	slab     []byte // a copy of a stretch of the current run
-	after    int    // bytes of the run that follow that stretch
+	slab     []byte // a copy of the stretch of run that ends at slabEnd
+	slabEnd  int
 
 	sources  map[*Source[P]]struct{} // the links that have not ended
 	ready    []*Source[P]            // those with something queued, in turn
@@ -51,13 +52,14 @@ func New[P any]() *Inbox[P] {
 }
 
 // Ready reports whether Next may be called. If not, call Fill.
-func (in *Inbox[P]) Ready() bool { return len(in.rest) > in.stop }
+func (in *Inbox[P]) Ready() bool { return in.at < in.stop }
 
 // Next takes a body. It is valid until the lock is released, or while a Loan
 // covers it.
 func (in *Inbox[P]) Next() (body []byte) {
-	body, in.rest = wire.Cut(in.rest, in.head)
-	return body
+	start := in.at + in.head
+	in.at = start + wire.Length(in.run[start-wire.Head:])
+	return in.run[start:in.at:in.at]
 }
 
 // From is the label of the link that the last body came from.
@@ -118,8 +120,8 @@ func (in *Inbox[P]) beginTurn(s *Source[P]) error {
 		s.list()
 		return next.gap
 	}
-	in.from, in.rest, in.head, in.buf = s, next.Data, next.Head, next.Buf
-	in.stop, in.after = max(0, len(in.rest)-turn), len(in.rest)
+	in.from, in.run, in.head, in.buf = s, next.Data, next.Head, next.Buf
+	in.stop, in.slabEnd = min(turn, len(in.run)), 0
 	return nil
 }
 
@@ -130,12 +132,13 @@ func (in *Inbox[P]) endTurn() {
 	}
 	s.counts.Filtered += in.filtered
 	in.totals.Filtered += in.filtered
-	s.charge(len(in.rest) - len(s.queue[0].Data))
-	if s.queue[0].Data = in.rest; len(in.rest) == 0 {
+	s.charge(-in.at)
+	if s.queue[0].Data = in.run[in.at:]; in.at == len(in.run) {
 		s.pop()
 	}
 	s.list()
-	in.from, in.rest, in.buf, in.stop, in.filtered = nil, nil, nil, 0, 0
+	in.from, in.run, in.buf, in.slab = nil, nil, nil, nil
+	in.at, in.stop, in.filtered = 0, 0, 0
 }
 
 // Finish says that no more links will come: receivers get io.EOF once the

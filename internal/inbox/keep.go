@@ -5,26 +5,25 @@ import (
 	"strings"
 )
 
-// Keep returns the last n bytes of the last body, in memory that the collector
+// Copied reports whether Kept may be called. If not, call Copy.
+func (in *Inbox[P]) Copied() bool { return in.at <= in.slabEnd }
+
+// Kept returns the last n bytes of the last body, in memory that the collector
 // owns. Appending to them never touches a neighbour.
-func (in *Inbox[P]) Keep(n int) []byte {
-	if len(in.rest) < in.after {
-		in.copySlab(n)
-	}
-	end := len(in.slab) - (len(in.rest) - in.after)
+func (in *Inbox[P]) Kept(n int) []byte {
+	end := len(in.slab) - (in.slabEnd - in.at)
 	return in.slab[end-n : end : end]
 }
 
-// copySlab copies the rest of the turn along with the payload, so that a burst
-// costs one allocation and one copy a turn, not a message. That would be waste
-// for large messages, and behind a filter that rejects most.
-func (in *Inbox[P]) copySlab(n int) {
-	run, counts := in.from.queue[0].Data, &in.from.counts
-	start := len(run) - len(in.rest) - n
-	if in.after = len(in.rest); n <= turn/8 && counts.Filtered+in.filtered <= counts.Received/8*7 {
-		in.after = min(in.after, in.stop)
+// Copy copies the last n bytes of the last body, and the rest of the turn with
+// them, so that a burst costs one allocation a turn and not one a message. That
+// would be waste for large messages, and behind a filter that rejects most.
+func (in *Inbox[P]) Copy(n int) {
+	counts := &in.from.counts
+	if in.slabEnd = in.at; n <= turn/8 && counts.Filtered+in.filtered <= counts.Received/8*7 {
+		in.slabEnd = max(in.at, in.stop)
 	}
-	in.slab = bytes.Clone(run[start : len(run)-in.after])
+	in.slab = bytes.Clone(in.run[in.at-n : in.slabEnd])
 }
 
 const topicSlab = 2 << 10

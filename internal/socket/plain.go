@@ -127,6 +127,7 @@ func (p *protocol) RecvMsg() (*mangos.Message, error) {
 		body, err := s.next(ctx, new(inbox.Loan))
 		switch {
 		case err == nil:
+			body = body[s.sieve.HeadLen:]
 			m := mangos.NewMessage(len(body))
 			m.Body, m.Pipe = append(m.Body, body...), s.in.From().pipe
 			return m, nil

@@ -24,10 +24,10 @@ func (s *Socket) next(ctx context.Context, loan *inbox.Loan) (body []byte, err e
 				break
 			}
 		}
-		if body = in.Next(); len(body) < len(s.header.Text) {
-			return nil, &transport.GapError{Peer: in.From().peer, Cause: errNoHopCount}
-		}
-		if body = body[len(s.header.Text):]; !s.sieve.Repeats(body) {
+		if body = in.Next(); !s.sieve.RepeatsShort(body) && !s.sieve.Repeats(body) {
+			if len(body) < s.sieve.Header {
+				return nil, &transport.GapError{Peer: in.From().peer, Cause: errNoHopCount}
+			}
 			s.sieve.Judge(body)
 			s.topic = ""
 		}
@@ -50,8 +50,11 @@ func (s *Socket) Recv(ctx context.Context) (topic string, payload []byte, peer *
 	if len(s.topic) != s.sieve.TopicLen {
 		s.topic = s.topics.String(body[:s.sieve.TopicLen])
 	}
-	payload = s.in.Keep(len(body) - s.sieve.HeadLen)
-	topic, peer = s.topic, s.in.From().peer
+	size := len(body) - s.sieve.HeadLen
+	if !s.in.Copied() {
+		s.in.Copy(size)
+	}
+	topic, payload, peer = s.topic, s.in.Kept(size), s.in.From().peer
 	s.in.Unlock()
 	return topic, payload, peer, nil
 }

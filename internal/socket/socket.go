@@ -96,10 +96,10 @@ func New(cfg Config) (*Socket, error) {
 		s.cfg.Format.Raw = true
 		s.sieve.Edit().Add(filter.Pattern{Prefix: true})
 	}
-	s.sieve.Format = s.cfg.Format
 	if cfg.Protocol == Pair1 {
 		s.header.Text = "\x00\x00\x00\x01" // the hop count
 	}
+	s.sieve.Format, s.sieve.Header = s.cfg.Format, s.header.Len()
 	s.base = &protocol{s: s}
 	s.mangos = mangosproto.MakeSocket(s.base)
 	return s, s.mangos.SetOption(mangos.OptionMaxRecvSize, cfg.MaxSize)

@@ -50,9 +50,12 @@ func (r Run) Bodies() iter.Seq[[]byte] {
 	}
 }
 
+// Length reads a length that Split has checked.
+func Length(b []byte) int { return int(binary.BigEndian.Uint64(b)) }
+
 // Cut takes the first body off frames that are known to be whole.
 func Cut(frames []byte, head int) (body, rest []byte) {
-	end := head + int(binary.BigEndian.Uint64(frames[head-Head:]))
+	end := head + Length(frames[head-Head:])
 	return frames[head:end:end], frames[end:]
 }
 

@@ -1,0 +1,141 @@
+//go:build brokers
+
+// The brokers' client libraries are linked only into the processes that use
+// them. Their tables would slow every other process's garbage collector.
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/mangrove-sp/mangrove/batch"
+	"github.com/mangrove-sp/mangrove/internal/command"
+	"github.com/mangrove-sp/mangrove/pubsub"
+	"github.com/mangrove-sp/mangrove/pubsub/redis"
+)
+
+func init() {
+	libs["nats"], libs["go-redis"], engines["redis"] = openNATS, openRedis, redis.Engine{}
+	solos["go-redis"], solos["claps"] = bothEnds, claps
+}
+
+func openNATS(j *job, sending bool) (end, error) {
+	conn, err := nats.Connect(j.URL, nats.WriteBufferSize(256<<10))
+	if err != nil || sending {
+		return end{send: conn.Publish, flush: conn.Flush}, err
+	}
+	checkers, done := make(chan *checker), make(chan error, 1)
+	var c *checker
+	s, err := conn.Subscribe(j.topics()[0], func(m *nats.Msg) {
+		if c == nil {
+			c = <-checkers
+		}
+		if err := c.check(m.Data); err != nil && len(done) == 0 {
+			done <- err
+		}
+	})
+	if err != nil {
+		return end{}, err
+	}
+	return end{receive: func(c *checker) error {
+		checkers <- c
+		return <-done
+	}}, errors.Join(s.SetPendingLimits(-1, -1), conn.Flush())
+}
+
+// openRedis uses go-redis by hand, with pipelines of Batch messages.
+func openRedis(j *job, sending bool) (end, error) {
+	client := goredis.NewClient(&goredis.Options{Addr: strings.TrimPrefix(j.URL, "redis://"), Protocol: 2})
+	if !sending {
+		s := client.Subscribe(ctx, j.topics()[0])
+		_, err := s.Receive(ctx)
+		return end{recv: func() ([]byte, error) {
+			m, err := s.ReceiveMessage(ctx)
+			if err != nil {
+				return nil, err
+			}
+			return []byte(m.Payload), nil
+		}}, err
+	}
+	pipe := client.Pipeline()
+	flush := func() error {
+		_, err := pipe.Exec(ctx)
+		return err
+	}
+	return end{flush: flush, send: func(topic string, payload []byte) error {
+		if j.Batch <= 1 {
+			return client.Publish(ctx, topic, payload).Err()
+		}
+		if pipe.Publish(ctx, topic, string(payload)); pipe.Len() < j.Batch {
+			return nil
+		}
+		return flush()
+	}}, client.Ping(ctx).Err()
+}
+
+// claps publishes claps on random articles, sums them in batches of Batch, adds
+// the sums to a Redis hash, and checks every total.
+func claps(j *job) (result, error) {
+	const articles, hash = 10_000, "claps"
+	store := goredis.NewClient(&goredis.Options{Addr: strings.TrimPrefix(j.URL, "redis://")})
+	pub, pubErr := pubsub.NewPublisher(ctx, "tcp://127.0.0.1:0")
+	if err := errors.Join(pubErr, store.Del(ctx, hash).Err()); err != nil {
+		return nil, err
+	}
+	sub, err := pubsub.Config{UntilClose: true}.NewSubscriber(ctx, pub.Addr())
+	if err = errors.Join(err, pub.WaitSubscribers(ctx, 1)); err != nil {
+		return nil, err
+	}
+
+	start, want := time.Now(), make([]int, articles)
+	published := command.Background(func() (err error) {
+		var id []byte
+		for i := 0; i < j.Count && err == nil; i++ {
+			article := rand.IntN(articles)
+			want[article]++
+			id = strconv.AppendInt(id[:0], int64(article), 10)
+			err = pub.Publish(ctx, "clap", id)
+		}
+		return errors.Join(err, pub.Close())
+	})
+	sums := batch.New(ctx, batch.Config{Size: j.Batch, Wait: time.Second, Workers: j.Queue}, func(ctx context.Context, claps []int32) error {
+		counts := map[int32]int64{}
+		for _, article := range claps {
+			counts[article]++
+		}
+		pipe := store.Pipeline()
+		for article, n := range counts {
+			pipe.HIncrBy(ctx, hash, strconv.Itoa(int(article)), n)
+		}
+		_, err := pipe.Exec(ctx)
+		return err
+	})
+	err = sub.Scan(ctx, func(_, id []byte) error {
+		article, err := strconv.ParseInt(string(id), 10, 32)
+		if err != nil {
+			return err
+		}
+		return sums.Add(ctx, int32(article))
+	})
+	if err = errors.Join(err, sums.Close(), <-published); err != nil {
+		return nil, err
+	}
+	r := result{"rate": float64(j.Count) / time.Since(start).Seconds()}
+
+	totals, err := store.HGetAll(ctx, hash).Result()
+	for article, n := range want {
+		if got := totals[strconv.Itoa(article)]; err == nil && got != strconv.Itoa(n) && (n > 0 || got != "") {
+			err = fmt.Errorf("article %d has %q claps instead of %d", article, got, n)
+		}
+	}
+	return r, err
+}
