@@ -376,3 +376,38 @@ func TestWaitPublishersDoesNotCountOneTwice(t *testing.T) {
 	})()
 	is(t, sub.WaitPublishers(Within(t, 100*time.Millisecond), 2), context.DeadlineExceeded)
 }
+
+func TestUsingTheSubscriberInsideItsOwnLoop(t *testing.T) {
+	t.Parallel()
+	pub, sub := linked(t, pubsub.Config{Link: Link(), UntilClose: true}, URL(t, "tcp"))
+	OK(t, errors.Join(send(t, pub, 0, 2000, sized(8)), pub.Publish(Context(t), "end", nil), pub.Close()))
+	n := 0
+	for _, leave := range []string{"break", "cancel", "unsubscribe"} {
+		ctx, cancel := context.WithCancel(Context(t))
+		last := n + 500
+		for m, err := range sub.Messages(ctx) {
+			if n > last {
+				if leave == "cancel" && !errors.Is(err, context.Canceled) || leave == "unsubscribe" && m.Topic != "end" {
+					t.Fatalf("after %s: %q, %v", leave, m.Topic, err)
+				}
+				continue
+			}
+			OK(t, errors.Join(err, Is(m.Payload, n, 8)))
+			if n++; n%70 == 0 {
+				OK(t, receive(t, sub, n, n+1, sized(8)))
+				n++
+			}
+			if n > last && leave == "break" {
+				break
+			} else if n > last && leave == "cancel" {
+				cancel()
+			} else if n > last {
+				OK(t, errors.Join(sub.Unsubscribe(ctx, "*"), sub.Subscribe(ctx, "end")))
+			}
+		}
+		cancel()
+	}
+	if s := sub.Stats(); s.Filtered != int64(2000-n) {
+		t.Errorf("after %d messages: %+v", n, s)
+	}
+}
