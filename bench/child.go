@@ -140,12 +140,16 @@ func receiveAll(j *job) (result, error) {
 	if j.Kind == "rtt" {
 		return timeRoundTrips(j, ends[0])
 	}
-	return drain(j, ends)
+	spent := spend(j.Count * len(ends))
+	r, err := drain(j, ends)
+	if err != nil {
+		return nil, err
+	}
+	return spent(r), nil
 }
 
 // drain times from the first message to arrive anywhere until the last.
 func drain(j *job, ends []end) (result, error) {
-	spent := spend(j.Count * len(ends))
 	var g errgroup.Group
 	checkers := make([]*checker, len(ends))
 	for i, e := range ends {
@@ -169,7 +173,7 @@ func drain(j *job, ends []end) (result, error) {
 		r = percentiles(checkers[0].delays)
 	}
 	r["rate"] = float64(j.Count*len(ends)-1) / longest.Seconds()
-	return spent(r), nil
+	return r, nil
 }
 
 func (e end) receiveAll(c *checker) error {
