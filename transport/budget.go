@@ -25,6 +25,7 @@ type budget struct {
 	// could fill the budget and wait for each other for ever.
 	overdrawn *conn
 	freed     await.Signal
+	swept     time.Time
 }
 
 // A claim is one link's part of a budget.
@@ -77,9 +78,10 @@ func (b *budget) reserve(c *conn, need, want int) (size int) {
 func (b *budget) wait(c *conn) {
 	ctx, cancel := context.WithTimeout(c.ctx, b.stall/10)
 	defer cancel()
-	if b.freed.Wait(ctx, &b.mu) == nil {
+	if _ = b.freed.Wait(ctx, &b.mu); time.Since(b.swept) < b.stall/10 { // the caller looks again either way
 		return
 	}
+	b.swept = time.Now()
 	for holder := range b.holders {
 		if since := holder.claim.starved.Load(); since != 0 && time.Since(time.Unix(0, since)) > b.stall {
 			holder.end(fmt.Errorf("the peer left a message unfinished for %v while others needed the memory", b.stall), true)
@@ -88,7 +90,7 @@ func (b *budget) wait(c *conn) {
 }
 
 func (b *budget) set(c *conn, size int) {
-	if size < c.claim.size {
+	if size < c.claim.size || size == 0 && b.overdrawn == c {
 		if b.overdrawn == c {
 			b.overdrawn = nil
 		}

@@ -9,6 +9,8 @@ import (
 	"net"
 	"syscall"
 
+	"go.nanomsg.org/mangos/v3"
+
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
 
@@ -99,10 +101,13 @@ func (e *endpoint) serverName() string {
 }
 
 func (e *endpoint) peerAddr(raw net.Conn) string {
-	if e.addr.Network == "unix" {
-		return e.addr.String()
+	if e.addr.Network != "unix" {
+		return raw.RemoteAddr().String()
 	}
-	return raw.RemoteAddr().String()
+	if pid, ok := newRawConn(raw, settings{}).credentials()[mangos.OptionPeerPID]; ok {
+		return fmt.Sprintf("%s (pid %d)", e.addr, pid)
+	}
+	return e.addr.String()
 }
 
 func vet(peer *Peer, s settings) error {

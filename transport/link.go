@@ -94,7 +94,7 @@ func (l Link) WithDefaults() (Link, error) {
 // one link has the same *Peer.
 type Peer struct {
 	// Addr is host:port, or the endpoint's URL where the other end has no
-	// address of its own.
+	// address of its own. For ipc on Linux, the peer's pid follows the URL.
 	Addr string
 	// Cert is the peer's certificate, if it sent one that was verified.
 	Cert *x509.Certificate

@@ -148,6 +148,7 @@ func (l *listener) welcome(raw net.Conn) {
 	l.mu.Unlock()
 
 	go func() {
+		addr := l.peerAddr(raw) // while it is open
 		ctx, cancel := context.WithTimeout(ctx, s.HandshakeTimeout)
 		c, err := l.handshake(ctx, raw, s, seat)
 		cancel()
@@ -161,7 +162,7 @@ func (l *listener) welcome(raw net.Conn) {
 		}
 		if err != nil {
 			if l.ctx.Err() == nil {
-				l.owner.Failed(l.Address(), l.peerAddr(raw), err)
+				l.owner.Failed(l.Address(), addr, err)
 			}
 			leave()
 			return

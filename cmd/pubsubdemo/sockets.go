@@ -154,7 +154,7 @@ func mentionWait(ctx context.Context, sub *pubsub.Subscriber) {
 
 // closePublisher delivers what is buffered, and accounts for what --drop skipped.
 func closePublisher(pub *pubsub.Publisher) error {
-	err := pub.Close()
+	err := command.Await(context.Background(), "subscribers to take what is buffered", 0, pub.Shutdown)
 	if dropped := pub.Stats().Dropped; dropped > 0 {
 		command.Warnf("lagging subscribers skipped %d messages", dropped)
 	}

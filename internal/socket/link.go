@@ -116,8 +116,8 @@ func (l *link) read() error {
 	return cmp.Or(err, wire.ErrTalked)
 }
 
-// ErrPeerLeft is what a pair's Send returns once UntilClose has ended it.
-var ErrPeerLeft = errors.New("the peer has left")
+// errPeerLeft is what a pair's Send returns once UntilClose has ended it.
+var errPeerLeft = errors.New("the peer has left")
 
 func (s *Socket) detach(l *link) {
 	s.mu.Lock()
@@ -128,7 +128,7 @@ func (s *Socket) detach(l *link) {
 	}
 	s.cancel()
 	if s.out != nil {
-		s.out.Refuse(ErrPeerLeft)
+		s.out.Refuse(errPeerLeft)
 		s.out.Abandon()
 	}
 	s.in.Finish()

@@ -55,7 +55,7 @@ func TestLongLines(t *testing.T) {
 			t.Errorf("limit %d: %d lines, %v", limit, len(got), err)
 		}
 	}
-	endless := iotest.OneByteReader(zeros{})
+	endless := zeros{}
 	if _, err := read(endless, 10); err == nil {
 		t.Error("an endless line was accepted")
 	}
