@@ -15,6 +15,7 @@ const (
 	totalAhead = 16 << 20
 	// entryCost is charged for each queued run or gap, however small.
 	entryCost = 256
+	crowd     = 256 // links
 	// lease is how long the pump leaves a link to receivers that read it themselves.
 	lease = 20 * time.Millisecond
 )
@@ -60,8 +61,9 @@ func (in *Inbox[P]) Attach(stream wire.Source, label P, endpoint string, ahead i
 		s.disturb()
 	}
 	for s := range in.sources {
-		// Only a link that is behind can hide an end that its pump hasn't seen.
-		if s.endpoint == endpoint && (len(s.queue) > 0 || !s.reading) && s.leftAt == 0 && s.stream.HungUp() {
+		// Asking costs a system call, so in a crowd only links that are behind are asked.
+		behind := len(s.queue) > 0 || !s.reading
+		if s.endpoint == endpoint && s.leftAt == 0 && (behind || len(in.sources) <= crowd) && s.stream.HungUp() {
 			s.leave()
 		}
 	}
