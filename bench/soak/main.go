@@ -47,7 +47,7 @@ func main() {
 }
 
 // A sample is a process's use of memory and descriptors.
-type sample struct{ MiB, Descriptors, Goroutines int }
+type sample struct{ ResidentMiB, LiveKiB, Descriptors, Goroutines int }
 
 const samples = 20
 
@@ -60,13 +60,20 @@ func watch(ctx context.Context, name string, progress func() string) error {
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
-		s := sample{procstat.Memory(os.Getpid()) >> 20, procstat.Descriptors(os.Getpid()), runtime.NumGoroutine()}
+		// Resident memory includes pooled buffers, whose number follows the
+		// machine's load. Two collections empty the pools and leave what is held.
+		resident := procstat.Memory(os.Getpid())
+		var m runtime.MemStats
+		runtime.GC()
+		runtime.GC()
+		runtime.ReadMemStats(&m)
+		s := sample{resident >> 20, int(m.HeapAlloc >> 10), procstat.Descriptors(os.Getpid()), runtime.NumGoroutine()}
 		all = append(all, s)
 		fmt.Printf("%6v %-11s %+v %s\n", time.Since(start).Round(time.Second), name, s, progress())
 	}
 	var err error
 	for what, of := range map[string]func(sample) int{
-		"memory": func(s sample) int { return s.MiB }, "descriptors": func(s sample) int { return s.Descriptors },
+		"live heap": func(s sample) int { return s.LiveKiB }, "descriptors": func(s sample) int { return s.Descriptors },
 		"goroutines": func(s sample) int { return s.Goroutines },
 	} {
 		byIt := func(a, b sample) int { return of(a) - of(b) }
