@@ -214,6 +214,7 @@ func TestPeerThatNeverReadsPinsLittle(t *testing.T) {
 
 func TestCloseRacesEveryCall(t *testing.T) {
 	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
+	URL(t, "tcp") // its first call keeps some descriptors
 	descriptors := procstat.Descriptors(os.Getpid())
 	random := rand.New(rand.NewPCG(1, 2))
 	for round := range 1000 {
@@ -256,7 +257,7 @@ func TestCloseRacesEveryCall(t *testing.T) {
 		if running.Wait(); t.Failed() {
 			return
 		}
-		if now := procstat.Descriptors(os.Getpid()); now > descriptors+2 { // the runtime's poller may be new
+		if now := procstat.Descriptors(os.Getpid()); now > descriptors {
 			t.Fatalf("round %d on %s: %d descriptors, and %d before", round, scheme, now, descriptors)
 		}
 	}

@@ -42,18 +42,29 @@ func (s *Socket) attach(l *link, ahead int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	l.done = make(chan struct{})
-	if s.ctx.Err() != nil {
-		go l.close() // mangos holds the pipe's lock during AddPipe
+	before := s.newest
+	if s.newest = l.done; !s.isPair() || before == nil {
+		s.start(l, ahead)
 		return
 	}
-	if s.isPair() && len(s.links) > 0 {
-		// Only inproc, or a second endpoint, lets a peer get this far. It may be
-		// sending already, so it waits for its turn.
-		present := s.sortedLinks()[0].done
+	select {
+	case <-before:
+		s.start(l, ahead)
+	default:
+		// inproc, or a second endpoint, lets a pair's next peer come early. It may
+		// be sending already, so it waits for its turn.
 		go func() {
-			<-present
-			s.attach(l, ahead)
+			<-before
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.start(l, ahead)
 		}()
+	}
+}
+
+func (s *Socket) start(l *link, ahead int) {
+	if s.ctx.Err() != nil {
+		go l.close() // mangos holds the pipe's lock during AddPipe
 		return
 	}
 	if s.out != nil {

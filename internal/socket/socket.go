@@ -65,6 +65,7 @@ type Socket struct {
 	addrs      []string
 	dialled    map[string]bool // each dialled endpoint: has it had a link?
 	links      map[*link]struct{}
+	newest     chan struct{} // closed when the last link to come is done
 	joined     int64
 	reconnects int64
 	changed    await.Signal // a link came, or Close began

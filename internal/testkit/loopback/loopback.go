@@ -11,18 +11,29 @@ import (
 	"os/exec"
 	"strings"
 	"sync"
+	"sync/atomic"
 )
 
-var handedOut sync.Map
+// Ports lie below those that the kernel gives to outgoing connections. Each
+// process takes a block of them, and shows that by holding its first as UDP.
+const firstPort, blockSize, blocks = 10_000, 2000, 11
 
-// FreeAddr returns a host:port that is free now. The port lies below those that
-// the kernel gives to outgoing connections, so it is likely to stay free.
+var (
+	handedOut atomic.Int64
+	claim     = sync.OnceValue(func() net.PacketConn {
+		for {
+			addr := &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1), Port: firstPort + blockSize*rand.IntN(blocks)}
+			if marker, err := net.ListenUDP("udp", addr); err == nil {
+				return marker
+			}
+		}
+	})
+)
+
+// FreeAddr returns a host:port that is free, and that no other test will pick.
 func FreeAddr() string {
 	for {
-		addr := fmt.Sprint("127.0.0.1:", 10_000+rand.IntN(22_000))
-		if _, used := handedOut.LoadOrStore(addr, true); used {
-			continue
-		}
+		addr := fmt.Sprint("127.0.0.1:", claim().LocalAddr().(*net.UDPAddr).Port+int(handedOut.Add(1)%blockSize))
 		if ln, err := net.Listen("tcp", addr); err == nil { //nolint:noctx // it doesn't wait
 			_ = ln.Close()
 			return addr
