@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"sync"
 	"syscall"
 
 	"go.nanomsg.org/mangos/v3"
@@ -22,24 +23,25 @@ func (e *endpoint) handshake(ctx context.Context, raw net.Conn, s settings, seat
 	if seat != nil {
 		c.budget = seat.budget
 	}
-	stop := context.AfterFunc(ctx, func() { _ = raw.Close() })
-	err := e.negotiate(ctx, c, s, seat)
-	if !stop() || ctx.Err() != nil {
+	hangUp := sync.OnceFunc(func() { _ = raw.Close() }) // a second caller waits until the descriptor is gone
+	stop := context.AfterFunc(ctx, hangUp)
+	err := e.negotiate(c, s, seat)
+	if !stop() {
 		if err = context.Cause(ctx); errors.Is(err, context.DeadlineExceeded) {
 			err = fmt.Errorf("the peer did not finish the handshake within %v", s.HandshakeTimeout)
 		}
 	}
 	if err != nil {
-		_ = raw.Close()
+		hangUp()
 		return nil, err
 	}
 	c.open()
 	return c, nil
 }
 
-func (e *endpoint) negotiate(ctx context.Context, c *conn, s settings, seat *seat) error {
+func (e *endpoint) negotiate(c *conn, s settings, seat *seat) error {
 	if _, served := c.raw.Conn.(*hijacked); served || e.addr.TLS {
-		if err := e.secure(ctx, c, s, seat != nil); err != nil {
+		if err := e.secure(c, s, seat != nil); err != nil {
 			return err
 		}
 	}
@@ -60,7 +62,7 @@ func (e *endpoint) negotiate(ctx context.Context, c *conn, s settings, seat *sea
 	return explainHangUp(e.readGreeting(c))
 }
 
-func (e *endpoint) secure(ctx context.Context, c *conn, s settings, server bool) error {
+func (e *endpoint) secure(c *conn, s settings, server bool) error {
 	tc, served := c.raw.Conn.(*hijacked)
 	switch {
 	case served: // an HTTP server has done the work
@@ -78,7 +80,7 @@ func (e *endpoint) secure(ctx context.Context, c *conn, s settings, server bool)
 		c.tls = tls.Client(c.raw, config)
 	}
 	if c.tls != nil {
-		if err := c.tls.HandshakeContext(ctx); err != nil {
+		if err := c.tls.Handshake(); err != nil { //nolint:noctx // handshake closes the connection when its context ends
 			if hungUp(err) {
 				err = fmt.Errorf("the peer hung up; it may not speak TLS: %w", err)
 			}

@@ -37,7 +37,7 @@ func (d inprocDialer) Dial() (mangos.TranPipe, error) {
 		if _, taken := pairedAt.LoadOrStore(url, true); taken {
 			return nil, e.dialFailed(errHasPeer)
 		}
-		release = sync.OnceFunc(func() { pairedAt.Delete(url) })
+		release = func() { pairedAt.Delete(url) }
 	}
 	p, err := d.TranDialer.Dial()
 	if err != nil {
@@ -47,7 +47,21 @@ func (d inprocDialer) Dial() (mangos.TranPipe, error) {
 		}
 		return nil, e.dialFailed(err)
 	}
-	return inprocPipe{p, release}, nil
+	return e.holdInproc(p, release)
+}
+
+// holdInproc makes the socket's Close wait for a pipe that mangos is about to get.
+func (e *endpoint) holdInproc(p mangos.TranPipe, unseat func()) (mangos.TranPipe, error) {
+	release, ok := e.owner.Hold()
+	if !ok {
+		_ = p.Close()
+		unseat()
+		return nil, mangos.ErrClosed
+	}
+	return inprocPipe{p, sync.OnceFunc(func() {
+		unseat()
+		release()
+	})}, nil
 }
 
 type inprocPipe struct {
@@ -77,7 +91,7 @@ func (l inprocListener) Accept() (mangos.TranPipe, error) {
 			return nil, err
 		}
 		if err = vet(&Peer{Addr: l.Address()}, l.e.settings()); err == nil {
-			return p, nil
+			return l.e.holdInproc(p, func() {})
 		}
 		l.e.owner.Failed(l.Address(), l.Address(), err)
 		_ = p.Close()

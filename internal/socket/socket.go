@@ -164,8 +164,9 @@ func (s *Socket) Shutdown(ctx context.Context) error {
 		for _, l := range links {
 			_ = l.stream.Close() // only a subscriber's are still open
 		}
-		_ = s.mangos.Close() // its only error would be our protocol's
+		// mangos deadlocks if it closes a pipe that it is just adding.
 		s.holds.Wait()
+		_ = s.mangos.Close() // its only error would be our protocol's
 	})
 	return s.closeErr
 }

@@ -20,25 +20,30 @@ const firstPort, blockSize, blocks = 10_000, 2000, 11
 
 var (
 	handedOut atomic.Int64
-	claim     = sync.OnceValue(func() net.PacketConn {
-		for {
-			addr := &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1), Port: firstPort + blockSize*rand.IntN(blocks)}
-			if marker, err := net.ListenUDP("udp", addr); err == nil {
-				return marker
-			}
-		}
-	})
+	marker    *net.UDPConn
 )
+
+// The block is tried once, well ahead of its use: a child process that is being
+// started keeps a trial listener open for a moment.
+var freeAddrs = sync.OnceValue(func() (free []string) {
+	first := 0
+	for marker == nil {
+		first = firstPort + blockSize*rand.IntN(blocks)
+		marker, _ = net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1), Port: first})
+	}
+	for port := first; port < first+blockSize; port++ {
+		if ln, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: port}); err == nil {
+			free = append(free, ln.Addr().String())
+			_ = ln.Close()
+		}
+	}
+	return free
+})
 
 // FreeAddr returns a host:port that is free, and that no other test will pick.
 func FreeAddr() string {
-	for {
-		addr := fmt.Sprint("127.0.0.1:", claim().LocalAddr().(*net.UDPAddr).Port+int(handedOut.Add(1)%blockSize))
-		if ln, err := net.Listen("tcp", addr); err == nil { //nolint:noctx // it doesn't wait
-			_ = ln.Close()
-			return addr
-		}
-	}
+	free := freeAddrs()
+	return free[int(handedOut.Add(1))%len(free)]
 }
 
 // Redis is a redis-server that stores nothing.
