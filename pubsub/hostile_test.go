@@ -167,7 +167,7 @@ func TestThousandsOfLiarsCostBoundedMemory(t *testing.T) {
 func TestUnfinishedFramesShareABudget(t *testing.T) {
 	const hoarders, hoard = 24, 8 << 20
 	cfg := config()
-	cfg.Reverse, cfg.Backlog, cfg.StallTimeout = true, true, 300*time.Millisecond
+	cfg.Reverse, cfg.StallTimeout = true, 300*time.Millisecond
 	sub := subscriber(t, cfg, URL(t, "tcp"))
 	data, before := make([]byte, hoard), liveHeap()
 	for range hoarders {
@@ -182,21 +182,21 @@ func TestUnfinishedFramesShareABudget(t *testing.T) {
 		return sub.Stats().Left >= hoarders/2
 	})
 
-	// Honest senders of large messages get through, more at once than the budget holds.
-	cfg.StallTimeout = Patience
-	for range 5 {
-		pub := publisher(t, cfg, sub.Addr())
-		Go(t, func() error { return errors.Join(send(t, pub, 7, 8, sized(12<<20)), pub.Close()) })
-	}
-	for got := 0; got < 5; {
-		if m, err := sub.Recv(Context(t)); err == nil {
-			OK(t, Is(m.Payload, 7, 12<<20))
-			got++
-		} else {
-			is(t, err, pubsub.ErrGap)
-		}
-	}
 	runtime.KeepAlive(data)
+}
+
+func TestMoreLargeMessagesAtOnceThanTheBudgetHolds(t *testing.T) {
+	const senders, size = 5, 12 << 20
+	cfg := config()
+	cfg.Reverse, cfg.Backlog, cfg.StallTimeout = true, true, Patience
+	sub := subscriber(t, cfg, URL(t, "tcp"))
+	for range senders {
+		pub := publisher(t, cfg, sub.Addr())
+		defer Go(t, func() error { return errors.Join(send(t, pub, 7, 8, sized(size)), pub.Close()) })()
+	}
+	for range senders {
+		OK(t, receive(t, sub, 7, 8, sized(size)))
+	}
 }
 
 func TestPeerThatNeverReadsPinsLittle(t *testing.T) {
