@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [brokers]
+  build-tags: [brokers, released]
 linters:
   default: standard
   enable: [bodyclose, copyloopvar, errorlint, misspell, nilerr, noctx, nolintlint, revive, unconvert, usetesting]

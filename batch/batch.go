@@ -37,7 +37,7 @@ type Batcher[T any] struct {
 	cfg   Config
 	pool  *workers.Pool[[]T]
 	timer *time.Timer // runs while items is not empty
-	ready chan struct{}
+	ready await.Bell
 	done  chan struct{}
 	err   error // the outcome, once done is closed
 
@@ -63,7 +63,7 @@ func New[T any](ctx context.Context, cfg Config, handle func(context.Context, []
 		cfg:   cfg,
 		pool:  workers.New(ctx, workers.Config[[]T]{Workers: max(cfg.Workers, 1), Queue: 1}, handle),
 		timer: time.NewTimer(cfg.Wait),
-		ready: make(chan struct{}, 1),
+		ready: await.NewBell(),
 		done:  make(chan struct{}),
 	}
 	b.timer.Stop()
@@ -96,16 +96,9 @@ func (b *Batcher[T]) Add(ctx context.Context, item T) error {
 		b.timer.Reset(b.cfg.Wait)
 	}
 	if b.items = append(b.items, item); len(b.items) == b.cfg.Size {
-		b.ring()
+		b.ready.Ring()
 	}
 	return nil
-}
-
-func (b *Batcher[T]) ring() {
-	select {
-	case b.ready <- struct{}{}:
-	default:
-	}
 }
 
 func (b *Batcher[T]) dispatch() {
@@ -147,7 +140,7 @@ func (b *Batcher[T]) Close() error {
 	b.closed = true
 	b.taken.Broadcast()
 	b.mu.Unlock()
-	b.ring()
+	b.ready.Ring()
 	<-b.done
 	return b.err
 }

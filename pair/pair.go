@@ -12,6 +12,8 @@ import (
 
 	"go.nanomsg.org/mangos/v3"
 
+	"github.com/mangrove-sp/mangrove/internal/compat"
+	"github.com/mangrove-sp/mangrove/internal/outbox"
 	"github.com/mangrove-sp/mangrove/internal/socket"
 	"github.com/mangrove-sp/mangrove/internal/wire"
 	"github.com/mangrove-sp/mangrove/transport"
@@ -27,6 +29,17 @@ type (
 	Event = transport.Event
 	// Stats are a socket's figures.
 	Stats = transport.Stats
+	// GapError says where messages may be missing, and why.
+	GapError = transport.GapError
+	// LossError says how much was not delivered, and why.
+	LossError = transport.LossError
+)
+
+// The kinds of [Event].
+const (
+	Connected    = transport.Connected
+	Disconnected = transport.Disconnected
+	Failed       = transport.Failed
 )
 
 // Errors to test with [errors.Is].
@@ -35,10 +48,16 @@ var (
 	ErrClosed error = socket.ErrClosed
 	// ErrTooLarge reports a message over Link.MaxSize.
 	ErrTooLarge = wire.ErrTooLarge
-	// ErrGap marks a place where messages may be missing; see [transport.GapError].
+	// ErrGap marks a place where messages may be missing; see [GapError].
 	ErrGap = transport.ErrGap
-	// ErrLost comes from Flush and Close; see [transport.LossError].
+	// ErrLost comes from Flush and Close; see [LossError].
 	ErrLost = transport.ErrLost
+	// ErrCutOff is the cause of a loss or a disconnect when a peer that took
+	// nothing for StallTimeout was given up.
+	ErrCutOff = outbox.ErrCutOff
+	// ErrPeerLeft is the cause of a loss when a peer left too soon, and the error
+	// of calls that need a peer after UntilClose has ended the stream.
+	ErrPeerLeft = outbox.ErrPeerLeft
 )
 
 // Config makes sockets. Its zero value works.
@@ -99,7 +118,7 @@ func (c Config) open(ctx context.Context, url string, listen bool) (*Socket, err
 func NewSocket() (mangos.Socket, error) { return Config{}.NewSocket() }
 
 // NewSocket is like the function of that name, with c's settings.
-func (c Config) NewSocket() (mangos.Socket, error) { return socket.NewPlain(c.socket()) }
+func (c Config) NewSocket() (mangos.Socket, error) { return compat.New(c.socket()) }
 
 // Send copies a message into the send buffer, where it waits if there is no
 // peer yet. While the buffer is full Send waits, until ctx ends. An error means
@@ -112,7 +131,10 @@ func (s *Socket) Send(ctx context.Context, payload []byte) error {
 // context's error, which consumes nothing, it can be called again.
 func (s *Socket) Recv(ctx context.Context) ([]byte, error) {
 	_, payload, _, err := s.socket.Recv(ctx)
-	return payload, err
+	if err != nil {
+		return nil, s.socket.Explain(err)
+	}
+	return payload, nil
 }
 
 // Messages yields what Recv returns. It goes on after [ErrGap] and ends after
@@ -121,7 +143,7 @@ func (s *Socket) Messages(ctx context.Context) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
 		for {
 			payload, err := s.Recv(ctx)
-			if socket.Finished(err) || !yield(payload, err) || socket.Final(err) {
+			if err != nil && socket.Finished(err) || !yield(payload, err) || err != nil && socket.Final(err) {
 				return
 			}
 		}

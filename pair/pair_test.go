@@ -14,7 +14,6 @@ import (
 
 	. "github.com/mangrove-sp/mangrove/internal/testkit"
 	"github.com/mangrove-sp/mangrove/pair"
-	"github.com/mangrove-sp/mangrove/transport"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -86,7 +85,9 @@ func TestPingPong(t *testing.T) {
 		}
 		OK(t, a.Close())
 		echoed()
-		Mentions(t, b.Send(Context(t), nil), "peer has left")
+		if err := b.Send(Context(t), nil); !errors.Is(err, pair.ErrPeerLeft) {
+			t.Errorf("Send: %v", err)
+		}
 		OK(t, b.Close())
 	})
 }
@@ -110,7 +111,7 @@ func TestCloseWithNoPeerSaysWhatWasLeftAndWhy(t *testing.T) {
 	sock := open(t, cfg.Dial, URL(t, "tcp"))
 	OK(t, errors.Join(sock.Send(Context(t), []byte("abc")), sock.Send(Context(t), []byte("de"))))
 	err := sock.Close()
-	if loss, ok := errors.AsType[*transport.LossError](err); !ok || loss.Messages != 2 || loss.Bytes != 5 {
+	if loss, ok := errors.AsType[*pair.LossError](err); !ok || loss.Messages != 2 || loss.Bytes != 5 {
 		t.Errorf("Close: %v", err)
 	}
 	Mentions(t, err, "no peer", "refused")
@@ -220,7 +221,7 @@ func TestPair1MessageWithoutItsHeader(t *testing.T) {
 	sock := open(t, pair.Config{Link: Link(), Pair1: true}.Listen, URL(t, "tcp"))
 	Write(t, Greet(t, sock.Addr(), mangos.ProtoPair1), Frame("ab"), Frame("\x00\x00\x00\x01ok"))
 	_, gap := sock.Recv(Context(t))
-	if body, err := sock.Recv(Context(t)); !errors.Is(gap, pair.ErrGap) || err != nil || string(body) != "ok" {
+	if body, err := sock.Recv(Context(t)); !errors.Is(gap, pair.ErrGap) || err != nil || string(body) != "ok" || sock.Stats().Gaps != 1 {
 		t.Errorf("got %v, and then %q, %v", gap, body, err)
 	}
 }

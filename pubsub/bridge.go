@@ -8,8 +8,9 @@ import (
 	"sync/atomic"
 
 	"github.com/mangrove-sp/mangrove/internal/address"
+	"github.com/mangrove-sp/mangrove/internal/conduit"
 	"github.com/mangrove-sp/mangrove/internal/filter"
-	"github.com/mangrove-sp/mangrove/internal/inbox"
+	"github.com/mangrove-sp/mangrove/internal/intern"
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
 
@@ -35,17 +36,14 @@ func newBridge(stream wire.Stream, session Session) *bridge {
 	return b
 }
 
-func (b *bridge) Abort() { _ = b.Close() }
-
-func (b *bridge) Close() error {
+func (b *bridge) Close(cause error) {
 	b.once.Do(func() {
 		b.cancel()
-		_ = b.Stream.Close()
+		b.Stream.Close(cause)
 		b.busy.Lock()
 		defer b.busy.Unlock()
 		_ = b.session.Close() // every message is accounted for by now
 	})
-	return nil
 }
 
 func (e *endpoints) attach(session Session, stream wire.Stream, url string) {
@@ -57,10 +55,11 @@ func (e *endpoints) attach(session Session, stream wire.Stream, url string) {
 }
 
 func (p *Publisher) openEngine(ctx context.Context, url string, c Config) error {
-	c.Link = p.socket.Link()
+	c.Link = p.socket.Config().Link
 	sender, err := c.Engine.OpenSender(ctx, url, c)
 	if err == nil {
-		p.attach(sender, &sendBridge{bridge: newBridge(wire.NewConduit(0).Sender(), sender), sender: sender, format: p.format}, url)
+		mute, _ := conduit.New(0, 0)
+		p.attach(sender, &sendBridge{bridge: newBridge(mute, sender), sender: sender, format: p.format}, url)
 	}
 	return err
 }
@@ -69,7 +68,7 @@ type sendBridge struct {
 	*bridge
 	sender  Sender
 	format  filter.Format
-	topics  inbox.Topics
+	topics  intern.Strings
 	batch   []Message
 	batches atomic.Int64
 }
@@ -83,27 +82,27 @@ func (b *sendBridge) Write(run wire.Run) error {
 	b.batch = b.batch[:0]
 	for body := range run.Bodies() {
 		topic, payload := b.format.Split(body)
-		b.batch = append(b.batch, Message{Topic: b.topics.String(topic), Payload: payload})
+		b.batch = append(b.batch, Message{Topic: b.topics.Of(topic), Payload: payload})
 	}
 	defer b.batches.Add(1)
 	err := b.sender.Send(b.ctx, b.batch)
 	if err != nil && b.ctx.Err() == nil {
-		return &wire.Skip{Cause: err}
+		return &wire.Miss{Cause: err}
 	}
 	return err
 }
 
-func (*sendBridge) TryWrite(wire.Run) bool                    { return false }
-func (b *sendBridge) Progress() (mark int64, undelivered int) { return b.batches.Load(), 0 }
+func (*sendBridge) Offer(wire.Run, []byte) wire.Outcome { return wire.Declined }
+func (b *sendBridge) Written() int64                    { return b.batches.Load() }
 
 func (s *Subscriber) openEngine(ctx context.Context, url string, c Config, patterns []filter.Pattern) error {
-	c.Link = s.socket.Link()
+	c.Link = s.socket.Config().Link
 	receiver, err := c.Engine.OpenReceiver(ctx, url, c, exported(patterns))
 	if err != nil {
 		return err
 	}
-	conduit := wire.NewConduit(math.MaxInt)
-	b := newBridge(conduit, receiver)
+	ours, feed := conduit.New(math.MaxInt, 0)
+	b := newBridge(ours, receiver)
 	s.receiver = receiver
 	s.attach(receiver, b, url)
 	go func() {
@@ -111,8 +110,8 @@ func (s *Subscriber) openEngine(ctx context.Context, url string, c Config, patte
 		defer b.busy.Unlock()
 		for b.ctx.Err() == nil {
 			batch, err := receiver.Receive(b.ctx)
-			if s.frame(batch, conduit, c.MaxSize); err != nil {
-				_ = conduit.Skip(err) // it fails only when the socket is closing
+			if s.frame(batch, feed, c.MaxSize); err != nil {
+				_ = feed.Miss(err) // it fails only when the socket is closing
 			}
 		}
 	}()
@@ -121,7 +120,7 @@ func (s *Subscriber) openEngine(ctx context.Context, url string, c Config, patte
 
 // frame passes a batch on as runs, with a gap for each message that SP
 // couldn't have carried.
-func (s *Subscriber) frame(batch []Message, to *wire.Conduit, limit int) {
+func (s *Subscriber) frame(batch []Message, to *conduit.End, limit int) {
 	size := 0
 	for _, m := range batch {
 		size += wire.Head + len(m.Topic) + 1 + min(len(m.Payload), limit)
@@ -141,7 +140,7 @@ func (s *Subscriber) frame(batch []Message, to *wire.Conduit, limit int) {
 		}
 		if err != nil {
 			flush()
-			_ = to.Skip(fmt.Errorf("skipped one message: %w", err))
+			_ = to.Miss(fmt.Errorf("missed one message: %w", err))
 			continue
 		}
 		run.Add(prefix, m.Payload)

@@ -7,7 +7,9 @@ import (
 
 	"go.nanomsg.org/mangos/v3"
 
+	"github.com/mangrove-sp/mangrove/internal/compat"
 	"github.com/mangrove-sp/mangrove/internal/filter"
+	"github.com/mangrove-sp/mangrove/internal/outbox"
 	"github.com/mangrove-sp/mangrove/internal/socket"
 	"github.com/mangrove-sp/mangrove/internal/wire"
 	"github.com/mangrove-sp/mangrove/transport"
@@ -23,6 +25,17 @@ type (
 	Event = transport.Event
 	// Stats are a socket's figures.
 	Stats = transport.Stats
+	// GapError says where messages may be missing, and why.
+	GapError = transport.GapError
+	// LossError says how much was not delivered, and why.
+	LossError = transport.LossError
+)
+
+// The kinds of [Event].
+const (
+	Connected    = transport.Connected
+	Disconnected = transport.Disconnected
+	Failed       = transport.Failed
 )
 
 // Errors to test with [errors.Is].
@@ -33,10 +46,16 @@ var (
 	ErrTooLarge = wire.ErrTooLarge
 	// ErrBadTopic reports a separator in a topic, or a misplaced * in a pattern.
 	ErrBadTopic = filter.ErrBadTopic
-	// ErrGap marks a place where messages may be missing; see [transport.GapError].
+	// ErrGap marks a place where messages may be missing; see [GapError].
 	ErrGap = transport.ErrGap
-	// ErrLost comes from Flush and Close; see [transport.LossError].
+	// ErrLost comes from Flush and Close; see [LossError].
 	ErrLost = transport.ErrLost
+	// ErrCutOff is the cause of a loss or a disconnect when a peer that took
+	// nothing for StallTimeout was given up.
+	ErrCutOff = outbox.ErrCutOff
+	// ErrPeerLeft is the cause of a loss when a peer left too soon, and the error
+	// of calls that need a peer after UntilClose has ended the stream.
+	ErrPeerLeft = outbox.ErrPeerLeft
 )
 
 // Config makes publishers and subscribers. Its zero value works, and one value
@@ -53,7 +72,7 @@ type Config struct {
 	Separator string
 	// Raw has no separator, for peers whose topics are bare prefixes. Publish
 	// joins topic and payload, a received message is all payload, and each
-	// pattern is a plain prefix, in which * is a byte like any other.
+	// pattern is a bare prefix, in which * is a byte like any other.
 	Raw bool
 
 	// Backlog makes a publisher keep messages for the next subscriber whenever
@@ -112,18 +131,18 @@ func NewPubSocket() (mangos.Socket, error) { return Config{}.NewPubSocket() }
 func NewSubSocket() (mangos.Socket, error) { return Config{}.NewSubSocket() }
 
 // NewPubSocket is like the function of that name, with c's Link, Backlog and Drop.
-func (c Config) NewPubSocket() (mangos.Socket, error) { return c.plain(socket.Pub) }
+func (c Config) NewPubSocket() (mangos.Socket, error) { return c.dropIn(socket.Pub) }
 
 // NewSubSocket is like the function of that name, with c's Link.
-func (c Config) NewSubSocket() (mangos.Socket, error) { return c.plain(socket.Sub) }
+func (c Config) NewSubSocket() (mangos.Socket, error) { return c.dropIn(socket.Sub) }
 
-func (c Config) plain(protocol mangos.ProtocolInfo) (mangos.Socket, error) {
+func (c Config) dropIn(protocol mangos.ProtocolInfo) (mangos.Socket, error) {
 	if c.Engine != nil || c.Retain {
-		return nil, errors.New("a plain mangos socket knows no topics, so it can't have an Engine or Retain")
+		return nil, errors.New("a drop-in socket knows no topics, so it can't have an Engine or Retain")
 	}
 	sc, err := c.socket(protocol)
 	if err != nil {
 		return nil, err
 	}
-	return socket.NewPlain(sc)
+	return compat.New(sc)
 }

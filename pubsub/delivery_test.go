@@ -13,7 +13,6 @@ import (
 	. "github.com/mangrove-sp/mangrove/internal/testkit"
 	"github.com/mangrove-sp/mangrove/pubsub"
 	"github.com/mangrove-sp/mangrove/pubsub/enginetest"
-	"github.com/mangrove-sp/mangrove/transport"
 )
 
 func TestConformance(t *testing.T) {
@@ -285,7 +284,7 @@ func TestBreakLinksPutsAGapInItsPlace(t *testing.T) {
 		})
 		n := 0
 		for m, err := range sub.Messages(Context(t)) {
-			if gap, ok := errors.AsType[*transport.GapError](err); ok && n == 5000 && gap.Peer != nil && gap.Cause != nil {
+			if gap, ok := errors.AsType[*pubsub.GapError](err); ok && n == 5000 && gap.Peer != nil && gap.Cause != nil {
 				continue
 			}
 			OK(t, errors.Join(err, Is(m.Payload, n, 500)))

@@ -19,7 +19,6 @@ import (
 	. "github.com/mangrove-sp/mangrove/internal/testkit"
 	"github.com/mangrove-sp/mangrove/internal/testkit/procstat"
 	"github.com/mangrove-sp/mangrove/pubsub"
-	"github.com/mangrove-sp/mangrove/transport"
 )
 
 func hungUpOn(t *testing.T, c net.Conn) {
@@ -56,7 +55,7 @@ func TestHandshakesTimeOut(t *testing.T) {
 		cfg.HandshakeTimeout = 50 * time.Millisecond
 		publisher(t, cfg, url)
 		hungUpOn(t, Connect(t, url))
-		Mentions(t, nextEvent(t, events, transport.Failed).Err, "handshake within 50ms")
+		Mentions(t, nextEvent(t, events, pubsub.Failed).Err, "handshake within 50ms")
 	})
 }
 
@@ -77,7 +76,7 @@ func TestMuteListener(t *testing.T) {
 	cfg, events := watched()
 	cfg.HandshakeTimeout = 50 * time.Millisecond
 	subscriber(t, cfg, "tcp://"+ln.Addr().String())
-	Mentions(t, nextEvent(t, events, transport.Failed).Err, "handshake within 50ms")
+	Mentions(t, nextEvent(t, events, pubsub.Failed).Err, "handshake within 50ms")
 }
 
 func TestGarbageIsLoggedWithinBounds(t *testing.T) {
@@ -106,7 +105,7 @@ func TestPublisherDropsASubscriberThatSends(t *testing.T) {
 		c := Greet(t, url, mangos.ProtoSub)
 		Write(t, c, []byte{1})
 		hungUpOn(t, c)
-		Mentions(t, nextEvent(t, events, transport.Disconnected).Err, "subscriber sent data")
+		Mentions(t, nextEvent(t, events, pubsub.Disconnected).Err, "subscriber sent data")
 	})
 }
 
@@ -117,7 +116,7 @@ func TestMaxPeers(t *testing.T) {
 		pub, first := linked(t, cfg, url)
 		cfg, events := watched()
 		second := subscriber(t, cfg, url)
-		nextEvent(t, events, transport.Failed)
+		nextEvent(t, events, pubsub.Failed)
 		OK(t, errors.Join(first.Close(), second.WaitPublishers(Context(t), 1), pub.WaitSubscribers(Context(t), 1)))
 	})
 }

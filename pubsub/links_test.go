@@ -5,12 +5,14 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
 	"runtime"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -54,7 +56,7 @@ func TestLinksHealWhileNobodyReceives(t *testing.T) {
 		cfg.Logger = log.Logger()
 		sub := subscriber(t, cfg, url)
 		for range 3 {
-			nextEvent(t, events, transport.Failed)
+			nextEvent(t, events, pubsub.Failed)
 		}
 		if lines := strings.Count(log.String(), "\n"); lines != 1 {
 			t.Errorf("one episode was logged as:\n%s", &log)
@@ -62,14 +64,14 @@ func TestLinksHealWhileNobodyReceives(t *testing.T) {
 		for round := range 3 {
 			pub := publisher(t, config(), url)
 			OK(t, pub.WaitSubscribers(Context(t), 1))
-			if e := nextEvent(t, events, transport.Connected); e.Endpoint != url || e.Peer.Addr == "" {
+			if e := nextEvent(t, events, pubsub.Connected); e.Endpoint != url || e.Peer.Addr == "" {
 				t.Errorf("event: %+v", e)
 			}
 			publish(t, pub, "round", fmt.Sprint(round))
 			if round == 0 { // the receiver reads the link itself, and then stays away
 				expect(t, sub, "round=0")
 			}
-			OK(t, errors.Join(pub.Close(), nextEvent(t, events, transport.Disconnected).Err))
+			OK(t, errors.Join(pub.Close(), nextEvent(t, events, pubsub.Disconnected).Err))
 		}
 		if expect(t, sub, "round=1", "round=2"); sub.Stats().Reconnects != 2 {
 			t.Errorf("stats: %+v", sub.Stats())
@@ -123,7 +125,7 @@ func TestNamesAreResolvedAtEachAttempt(t *testing.T) {
 	cfg, events := watched()
 	sub := subscriber(t, cfg, "tcp://not-yet.invalid:5555")
 	for range 3 {
-		Mentions(t, nextEvent(t, events, transport.Failed).Err, "not-yet.invalid")
+		Mentions(t, nextEvent(t, events, pubsub.Failed).Err, "not-yet.invalid")
 	}
 	Mentions(t, sub.WaitPublishers(Within(t, time.Millisecond), 1), "deadline exceeded", "not-yet.invalid")
 	OK(t, sub.Close())
@@ -186,11 +188,11 @@ func TestMutualTLSAndAccept(t *testing.T) {
 		refused := func(ours, theirs string, authority *pki.Authority, certs ...tls.Certificate) {
 			t.Helper()
 			sub, failures := client(authority, certs...)
-			Mentions(t, nextEvent(t, failures, transport.Failed).Err, theirs)
+			Mentions(t, nextEvent(t, failures, pubsub.Failed).Err, theirs)
 			_, err := sub.Recv(Within(t, time.Millisecond))
 			is(t, err, context.DeadlineExceeded)
 			Mentions(t, err, theirs)
-			for !strings.Contains(nextEvent(t, events, transport.Failed).Err.Error(), ours) {
+			for !strings.Contains(nextEvent(t, events, pubsub.Failed).Err.Error(), ours) {
 				continue // an earlier client's
 			}
 			OK(t, sub.Close())
@@ -228,7 +230,7 @@ func TestAcceptRefusesOnEitherSide(t *testing.T) {
 		pub := publisher(t, pubsub.Config{Link: Link(), Backlog: true}, url)
 		publish(t, pub, "held", "")
 		sub := subscriber(t, cfg, url)
-		if Mentions(t, nextEvent(t, events, transport.Failed).Err, "not today"); pub.Stats().Waiting != 1 || sub.Stats().Received != 0 {
+		if Mentions(t, nextEvent(t, events, pubsub.Failed).Err, "not today"); pub.Stats().Waiting != 1 || sub.Stats().Received != 0 {
 			t.Errorf("stats: %+v and %+v", pub.Stats(), sub.Stats())
 		}
 	})
@@ -240,7 +242,7 @@ func TestWrongProtocolIsNamed(t *testing.T) {
 		cfg, events := watched()
 		cfg.Reverse = true
 		other := publisher(t, cfg, pub.Addr())
-		nextEvent(t, events, transport.Failed)
+		nextEvent(t, events, pubsub.Failed)
 		Mentions(t, other.WaitSubscribers(Within(t, time.Millisecond), 1), "PUB socket needs SUB")
 	})
 }
@@ -262,4 +264,65 @@ func TestWebOrigins(t *testing.T) {
 			OK(t, c.Close())
 		}
 	}
+}
+
+func TestAStrangerIsNoPartOfATimeout(t *testing.T) {
+	Each(t, Wired, func(t *testing.T, url string) {
+		cfg, events := watched()
+		cfg.Reverse = true
+		sub := subscriber(t, cfg, url)
+		OK(t, Connect(t, url).Close())
+		nextEvent(t, events, pubsub.Failed)
+		if _, err := sub.Recv(Within(t, time.Millisecond)); err != context.DeadlineExceeded { //nolint:errorlint // nothing may be added
+			t.Errorf("got %v", err)
+		}
+	})
+}
+
+func TestAFailedDialNeverReadsAsACleanEnd(t *testing.T) {
+	t.Parallel()
+	cfg, events := watched()
+	cfg.Accept = func(*pubsub.Peer) error { return io.EOF }
+	sub := subscriber(t, cfg, publisher(t, config(), URL(t, "tcp")).Addr())
+	nextEvent(t, events, pubsub.Failed)
+	_, err := sub.Recv(Within(t, time.Millisecond))
+	if Mentions(t, err, "refused"); errors.Is(err, io.EOF) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestARefusedPeerTriesAgain(t *testing.T) {
+	Each(t, everywhere, func(t *testing.T, url string) {
+		var attempts atomic.Int64
+		cfg := config()
+		cfg.Accept = func(*pubsub.Peer) error {
+			if attempts.Add(1) == 1 {
+				return errors.New("not yet")
+			}
+			return nil
+		}
+		publisher(t, config(), url)
+		OK(t, subscriber(t, cfg, url).WaitPublishers(Context(t), 1))
+	})
+}
+
+func TestNoEndpointIsAddedAfterTheEnd(t *testing.T) {
+	t.Parallel()
+	pub, sub := linked(t, pubsub.Config{Link: Link(), UntilClose: true}, URL(t, "tcp"))
+	OK(t, pub.Close())
+	is(t, nextError(t, sub), io.EOF)
+	is(t, sub.Dial(Context(t), URL(t, "tcp")), pubsub.ErrPeerLeft)
+}
+
+func TestShutdownHurriesAClose(t *testing.T) {
+	t.Parallel()
+	cfg := config()
+	cfg.Backlog, cfg.StallTimeout = true, time.Hour
+	pub := publisher(t, cfg, URL(t, "tcp"))
+	publish(t, pub, "t", "for nobody")
+	closed := make(chan error)
+	go func() { closed <- pub.Close() }()
+	Eventually(t, "Close has begun", func() bool { return errors.Is(pub.Flush(Within(t, 0)), pubsub.ErrClosed) })
+	is(t, pub.Shutdown(Within(t, time.Millisecond)), pubsub.ErrLost)
+	is(t, <-closed, pubsub.ErrLost)
 }

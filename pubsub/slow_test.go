@@ -11,7 +11,6 @@ import (
 
 	. "github.com/mangrove-sp/mangrove/internal/testkit"
 	"github.com/mangrove-sp/mangrove/pubsub"
-	"github.com/mangrove-sp/mangrove/transport"
 )
 
 // More than all the buffers between a publisher and a subscriber can hold.
@@ -29,11 +28,12 @@ func TestFrozenSubscriberIsCutOff(t *testing.T) {
 		OK(t, receive(t, healthy, 0, flood, sized(floodSize)))
 		sent()
 
-		loss, ok := errors.AsType[*transport.LossError](pub.Flush(Context(t)))
+		loss, ok := errors.AsType[*pubsub.LossError](pub.Flush(Context(t)))
 		s := pub.Stats()
 		if balanced(t, s); !ok || s.CutOff != 1 || loss.Messages != s.Lost || s.Lost == 0 || loss.Bytes < s.Lost*floodSize {
 			t.Fatalf("loss %v, stats %+v", loss, s)
 		}
+		is(t, loss, pubsub.ErrCutOff)
 		OK(t, pub.Flush(Context(t)))
 		log.Await(t, "took nothing for 1s")
 		if strings.HasPrefix(url, "inproc") {
@@ -115,7 +115,7 @@ func TestCloseGivesUpAndSaysHowMuchWasLeft(t *testing.T) {
 		pub, _ := linked(t, cfg, url)
 		fill(t, pub, 300*time.Millisecond)
 		err := pub.Close()
-		loss, ok := errors.AsType[*transport.LossError](err)
+		loss, ok := errors.AsType[*pubsub.LossError](err)
 		s := pub.Stats()
 		if balanced(t, s); !ok || loss.Messages == 0 || loss.Messages != s.Lost || s.Waiting != 0 {
 			t.Errorf("Close: %v; stats %+v", err, s)

@@ -61,8 +61,11 @@ func (c Config) NewSubscriber(ctx context.Context, url string, patterns ...strin
 // Recv waits for the next message. After [ErrGap] or a context's error, which
 // consumes nothing, it can be called again.
 func (s *Subscriber) Recv(ctx context.Context) (Message, error) {
-	topic, payload, peer, err := s.socket.Recv(ctx)
-	return Message{topic, payload, peer}, err
+	topic, payload, from, err := s.socket.Recv(ctx)
+	if err != nil {
+		return Message{}, s.socket.Explain(err)
+	}
+	return Message{topic, payload, from.Peer}, nil
 }
 
 // Messages yields what Recv returns. It goes on after [ErrGap] and ends after
@@ -71,8 +74,11 @@ func (s *Subscriber) Messages(ctx context.Context) iter.Seq2[Message, error] {
 	return func(yield func(Message, error) bool) {
 		for {
 			// Not through Recv: each copy of a Message costs a tenth of the rate.
-			topic, payload, peer, err := s.socket.Recv(ctx)
-			if socket.Finished(err) || !yield(Message{topic, payload, peer}, err) || socket.Final(err) {
+			if topic, payload, from, err := s.socket.Recv(ctx); err == nil {
+				if !yield(Message{topic, payload, from.Peer}, nil) {
+					return
+				}
+			} else if socket.Finished(err) || !yield(Message{}, s.socket.Explain(err)) || socket.Final(err) {
 				return
 			}
 		}

@@ -8,6 +8,8 @@ import (
 	"io/fs"
 	"log/slog"
 	"time"
+
+	"github.com/mangrove-sp/mangrove/internal/wire"
 )
 
 // Link holds the settings that every kind of socket has. The zero value of
@@ -55,8 +57,6 @@ type Link struct {
 	OnEvent func(Event)
 }
 
-const largestMessage = 1 << 30
-
 // WithDefaults returns l with its defaults filled in, or an error that names
 // a field that is out of range.
 func (l Link) WithDefaults() (Link, error) {
@@ -69,8 +69,8 @@ func (l Link) WithDefaults() (Link, error) {
 			return l, fmt.Errorf("%s is negative; a limit can be raised, but not turned off", name)
 		}
 	}
-	if l.MaxSize > largestMessage {
-		return l, fmt.Errorf("MaxSize is %d, and the most is %d (1 GiB)", l.MaxSize, largestMessage)
+	if l.MaxSize > wire.MaxSize {
+		return l, fmt.Errorf("MaxSize is %d, and the most is %d (1 GiB)", l.MaxSize, wire.MaxSize)
 	}
 	if l.IPCMode&^fs.ModePerm != 0 {
 		return l, fmt.Errorf("IPCMode is %#o, and may only have permission bits, such as 0660", uint32(l.IPCMode))

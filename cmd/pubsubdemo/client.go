@@ -6,11 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/mangrove-sp/mangrove/internal/command"
+	"github.com/mangrove-sp/mangrove/internal/notice"
 	"github.com/mangrove-sp/mangrove/internal/textio"
 	"github.com/mangrove-sp/mangrove/pubsub"
 )
@@ -94,8 +94,7 @@ func client(c *cli.Context) error {
 		if count == 0 {
 			progress = "no end of the stream"
 		}
-		detail := strings.TrimPrefix(ended.Error(), context.Canceled.Error())
-		err = fmt.Errorf("timed out after %v without a message, with %s%s", c.Duration("timeout"), progress, detail)
+		err = fmt.Errorf("timed out after %v without a message, with %s%s", c.Duration("timeout"), progress, notice.Why(ended))
 	}
 	return errors.Join(err, gaps.Err())
 }

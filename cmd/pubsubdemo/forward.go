@@ -10,9 +10,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/mangrove-sp/mangrove/internal/address"
 	"github.com/mangrove-sp/mangrove/internal/command"
-	"github.com/mangrove-sp/mangrove/internal/inbox"
+	"github.com/mangrove-sp/mangrove/internal/intern"
 	"github.com/mangrove-sp/mangrove/pubsub"
 )
 
@@ -57,13 +56,12 @@ func forward(c *cli.Context) error {
 		return err
 	}
 	downstream := s
-	downstream.Backlog = !c.Bool("drop") && !c.Bool("retain")
+	downstream.Backlog = keepsBacklog(c, to)
 	pub, err := downstream.openPublisher(c, to, c.Bool("to-dial"))
 	if err != nil {
 		return err
 	}
-	// Any Redis client may be a subscriber, and only ours can be counted.
-	if downstream.Backlog && !address.IsRedis(to[0]) {
+	if downstream.Backlog {
 		err = command.Await(ctx, "a subscriber on "+pub.Addr(), 0, func(ctx context.Context) error { return pub.WaitSubscribers(ctx, 1) })
 	}
 	r := relay{pub: pub}
@@ -81,7 +79,7 @@ func forward(c *cli.Context) error {
 type relay struct {
 	sub     *pubsub.Subscriber
 	pub     *pubsub.Publisher
-	topics  inbox.Topics
+	topics  intern.Strings
 	gaps    command.Gaps
 	relayed int64
 }
@@ -93,7 +91,7 @@ func (r *relay) run(ctx context.Context) error {
 	pub := r.pub
 	for {
 		err := r.sub.Scan(ctx, func(topic, payload []byte) error {
-			err := pub.Publish(ctx, r.topics.String(topic), payload)
+			err := pub.Publish(ctx, r.topics.Of(topic), payload)
 			if err == nil {
 				r.relayed++
 			}

@@ -12,12 +12,11 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/urfave/cli/v2"
 
-	"github.com/mangrove-sp/mangrove/internal/address"
+	"github.com/mangrove-sp/mangrove/internal/await"
 	"github.com/mangrove-sp/mangrove/internal/command"
-	"github.com/mangrove-sp/mangrove/internal/inbox"
+	"github.com/mangrove-sp/mangrove/internal/intern"
 	"github.com/mangrove-sp/mangrove/internal/textio"
 	"github.com/mangrove-sp/mangrove/pubsub"
-	"github.com/mangrove-sp/mangrove/transport"
 )
 
 func serverCommand() *cli.Command {
@@ -56,15 +55,15 @@ func server(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	subscribers, live := c.Int("wait-subscribers"), c.Bool("drop") || c.Bool("retain")
-	if live && !c.IsSet("wait-subscribers") {
+	subscribers := c.Int("wait-subscribers")
+	if isLive(c) && !c.IsSet("wait-subscribers") {
 		subscribers = 0
 	}
-	left := make(chan struct{}, 1)
-	if s.Backlog = subscribers > 0 && !live; s.Backlog {
+	left := await.NewBell()
+	if s.Backlog = subscribers > 0 && keepsBacklog(c, urls); s.Backlog {
 		s.OnEvent = func(e pubsub.Event) {
-			if e.Kind == transport.Disconnected && len(left) == 0 {
-				left <- struct{}{}
+			if e.Kind == pubsub.Disconnected {
+				left.Ring()
 			}
 		}
 	}
@@ -75,15 +74,15 @@ func server(c *cli.Context) error {
 
 	ctx, stop := context.WithCancelCause(c.Context)
 	defer stop(nil)
-	await := func(n int) error {
+	waitFor := func(n int) error {
 		what := fmt.Sprintf("%s on %s", english.Plural(n, "subscriber", ""), pub.Addr())
 		return command.Await(ctx, what, c.Duration("timeout"), func(ctx context.Context) error { return pub.WaitSubscribers(ctx, n) })
 	}
-	err = await(subscribers)
+	err = waitFor(subscribers)
 	if err == nil {
 		go func() {
 			for range left {
-				if err := await(1); err != nil {
+				if err := waitFor(1); err != nil {
 					stop(err)
 					return
 				}
@@ -94,7 +93,7 @@ func server(c *cli.Context) error {
 		case <-ctx.Done():
 		}
 		// Held lines wait for a subscriber longer than Close would, after a bad line too.
-		if err = command.Cause(ctx, err); s.Backlog && !address.IsRedis(urls[0]) {
+		if err = command.Cause(ctx, err); s.Backlog {
 			err = errors.Join(err, command.Cause(ctx, pub.Flush(ctx)))
 		}
 	}
@@ -169,7 +168,7 @@ func (f feed) publish(ctx context.Context, pub *pubsub.Publisher) (err error) {
 		}
 		return nil
 	}
-	var topics inbox.Topics
+	var topics intern.Strings
 	for f.payload != nil && err == nil {
 		err = send(f.topic, f.payload)
 	}
@@ -182,7 +181,7 @@ func (f feed) publish(ctx context.Context, pub *pubsub.Publisher) (err error) {
 				return nil
 			}
 			topic, payload := f.format.Split(line)
-			return send(topics.String(topic), payload)
+			return send(topics.Of(topic), payload)
 		})
 	}
 	if errors.Is(err, errEnough) {

@@ -68,6 +68,13 @@ func readSettings(c *cli.Context, urls ...string) (s settings, err error) {
 	return s, nil
 }
 
+// keepsBacklog reports whether a publisher on urls can keep messages while it
+// has no subscriber. Any Redis client may be one, and only ours can be counted.
+func keepsBacklog(c *cli.Context, urls []string) bool { return !isLive(c) && !address.IsRedis(urls[0]) }
+
+// isLive reports whether the feed goes on whoever listens.
+func isLive(c *cli.Context) bool { return c.Bool("drop") || c.Bool("retain") }
+
 // forURLs picks the engine, and checks what can be known before opening.
 func (s settings) forURLs(c *cli.Context, urls []string, listen bool) (pubsub.Config, error) {
 	if !slices.ContainsFunc(urls, command.UsesTLS) {
@@ -78,7 +85,7 @@ func (s settings) forURLs(c *cli.Context, urls []string, listen bool) (pubsub.Co
 			return s.Config, command.Usagef("a Redis address can't be combined with others; use forward to bridge them")
 		}
 		logging.Disable() // the engine reports what matters
-		s.Engine, s.Backlog, s.Origins = redis.Engine{}, false, nil
+		s.Engine, s.Origins = redis.Engine{}, nil
 		return s.Config, nil
 	}
 	for _, url := range urls {

@@ -1,4 +1,4 @@
-// Package await has the two ways in which Mangrove waits under a context.
+// Package await has the ways in which Mangrove waits.
 package await
 
 import (
@@ -46,4 +46,18 @@ func Poll(ctx context.Context, done func() bool) error {
 		}
 	}
 	return nil
+}
+
+// A Bell wakes one goroutine. Rings that it has not yet heard count as one.
+type Bell chan struct{}
+
+// NewBell returns a bell that has not rung.
+func NewBell() Bell { return make(Bell, 1) }
+
+// Ring never waits.
+func (b Bell) Ring() {
+	select {
+	case b <- struct{}{}:
+	default:
+	}
 }

@@ -102,7 +102,7 @@ func exitCode(err error) int {
 		say(red, strings.TrimSpace(line))
 	}
 	if wrongCall || noSuchHelp && strings.HasPrefix(err.Error(), "No help topic") {
-		say(plain, fmt.Sprintf("see '%s --help'", name))
+		say(unstyled, fmt.Sprintf("see '%s --help'", name))
 		return 2
 	}
 	return 1

@@ -1,14 +1,15 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
 	"os"
-	"strings"
 
 	"golang.org/x/term"
 
+	"github.com/mangrove-sp/mangrove/internal/notice"
 	"github.com/mangrove-sp/mangrove/internal/textio"
 )
 
@@ -22,10 +23,10 @@ type Style string
 
 // The styles in use.
 const (
-	Bold   Style = "1"
-	plain  Style = ""
-	red    Style = "31"
-	yellow Style = "33"
+	Bold     Style = "1"
+	unstyled Style = ""
+	red      Style = "31"
+	yellow   Style = "33"
 )
 
 // IsTerminal reports whether f is a terminal.
@@ -33,7 +34,7 @@ func IsTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
 
 // Paint styles text for f, if that is a terminal and NO_COLOR is not set.
 func Paint(f *os.File, style Style, text string) string {
-	if style == plain || os.Getenv("NO_COLOR") != "" || os.Getenv("TERM") == "dumb" || !IsTerminal(f) {
+	if style == unstyled || os.Getenv("NO_COLOR") != "" || os.Getenv("TERM") == "dumb" || !IsTerminal(f) {
 		return text
 	}
 	return "\x1b[" + string(style) + "m" + text + "\x1b[0m"
@@ -57,21 +58,19 @@ func Notef(format string, args ...any) {
 // Warnf prints a warning, even with --quiet.
 func Warnf(format string, args ...any) { say(yellow, fmt.Sprintf(format, args...)) }
 
-// handler shows the library's log as plain lines.
+// handler shows the library's log as lines of text.
 type handler struct{}
 
 func (handler) Enabled(_ context.Context, l slog.Level) bool { return l >= level.Level() }
 func (h handler) WithAttrs([]slog.Attr) slog.Handler         { return h }
 func (h handler) WithGroup(string) slog.Handler              { return h }
 
-func (handler) Handle(_ context.Context, r slog.Record) error {
-	text := strings.TrimPrefix(r.Message, "mangrove: ")
-	switch {
-	case strings.HasPrefix(text, "link broke") && level.Level() > slog.LevelDebug:
+func (handler) Handle(ctx context.Context, r slog.Record) error {
+	n := notice.Of(ctx)
+	if n == notice.LinkBroke && level.Level() > slog.LevelDebug {
 		return nil // the command warns when it reaches the gap
-	case strings.HasPrefix(text, "no subscriber"), strings.HasPrefix(text, "retained values"):
-		text, _, _ = strings.Cut(strings.Replace(text, "Config.RetainBytes", "16 MiB", 1), ";") // the remedy is for Go code
 	}
+	text := cmp.Or(n.Text, r.Message)
 	r.Attrs(func(a slog.Attr) bool {
 		switch a.Key {
 		case "cause":
@@ -84,7 +83,7 @@ func (handler) Handle(_ context.Context, r slog.Record) error {
 		return true
 	})
 	if r.Level < slog.LevelWarn {
-		say(plain, text)
+		say(unstyled, text)
 	} else {
 		say(yellow, text)
 	}

@@ -4,10 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize/english"
+
+	"github.com/mangrove-sp/mangrove/internal/notice"
 )
 
 // patience is how long a wait lasts before it is worth a word.
@@ -24,8 +25,7 @@ func Await(ctx context.Context, what string, timeout time.Duration, wait func(co
 	}
 	err := wait(ctx)
 	if errors.Is(err, context.DeadlineExceeded) {
-		detail := strings.TrimPrefix(err.Error(), context.DeadlineExceeded.Error())
-		return fmt.Errorf("timed out after %v waiting for %s%s", timeout, what, detail)
+		return fmt.Errorf("timed out after %v waiting for %s%s", timeout, what, notice.Why(err))
 	}
 	return err
 }

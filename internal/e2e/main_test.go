@@ -21,6 +21,7 @@ import (
 	. "github.com/mangrove-sp/mangrove/internal/testkit"
 	"github.com/mangrove-sp/mangrove/internal/testkit/loopback"
 	"github.com/mangrove-sp/mangrove/internal/testkit/pki"
+
 	// These imports make the test cache notice changes in what the programs use.
 	_ "github.com/mangrove-sp/mangrove/batch"
 	_ "github.com/mangrove-sp/mangrove/internal/command"
@@ -61,7 +62,10 @@ func command(t *testing.T, format string, args ...any) *exec.Cmd {
 	for _, source := range sources {
 		_, _ = os.Stat(source) // so that the test cache depends on it
 	}
-	cmd := exec.CommandContext(t.Context(), filepath.Join(bin, words[0]), words[1:]...)
+	if !filepath.IsAbs(words[0]) {
+		words[0] = filepath.Join(bin, words[0])
+	}
+	cmd := exec.CommandContext(t.Context(), words[0], words[1:]...)
 	cmd.Dir = bin
 	return cmd
 }

@@ -16,7 +16,10 @@ import (
 )
 
 func readPage(t *testing.T, page string) string {
-	text, err := os.ReadFile(filepath.Join(root, page))
+	if !filepath.IsAbs(page) {
+		page = filepath.Join(root, page)
+	}
+	text, err := os.ReadFile(page)
 	OK(t, err)
 	return string(text)
 }
@@ -34,7 +37,7 @@ func blocks(t *testing.T, page, language string) (found []string) {
 
 // runTranscript runs the "$ " lines of a console block in one shell, and compares
 // their stdout with its other lines, in which "…" stands for anything.
-func runTranscript(t *testing.T, block string) {
+func runTranscript(t *testing.T, block, programs string) {
 	var script, pattern strings.Builder
 	for line := range strings.Lines(block) {
 		if command, ok := strings.CutPrefix(line, "$ "); ok {
@@ -53,7 +56,7 @@ func runTranscript(t *testing.T, block string) {
 		text = strings.ReplaceAll(text, "localhost:6379", Redis(t).Addr)
 	}
 	cmd := exec.CommandContext(t.Context(), "sh", "-ec", text+"wait")
-	cmd.Dir, cmd.Env = root, append(os.Environ(), "PATH="+bin+":"+os.Getenv("PATH"))
+	cmd.Dir, cmd.Env = root, append(os.Environ(), "PATH="+programs+":"+os.Getenv("PATH"))
 	shell := Start(t, cmd)
 	if shell.Exits(t, 0); !regexp.MustCompile(`\A` + pattern.String() + `\z`).MatchString(shell.Out.String()) {
 		t.Errorf("the manual shows:\n%s\nand the output is:\n%s", block, &shell.Out)
@@ -66,7 +69,7 @@ func TestTranscripts(t *testing.T) {
 		for i, block := range blocks(t, page, "console") {
 			t.Run(fmt.Sprint(filepath.Base(page), i), func(t *testing.T) {
 				t.Parallel()
-				runTranscript(t, block)
+				runTranscript(t, block, bin)
 			})
 		}
 	}
@@ -83,9 +86,13 @@ func TestTheTutorialRunsEveryLesson(t *testing.T) {
 
 func TestREADMEPrograms(t *testing.T) {
 	t.Parallel()
+	runREADME(t, "README.md")
+}
+
+func runREADME(t *testing.T, page string) {
 	addr := loopback.FreeAddr()
 	var programs []*Process
-	for _, source := range blocks(t, "README.md", "go") {
+	for _, source := range blocks(t, page, "go") {
 		file := filepath.Join(t.TempDir(), "main.go")
 		OK(t, os.WriteFile(file, []byte(strings.ReplaceAll(source, "127.0.0.1:56565", addr)), 0o600))
 		Start(t, exec.CommandContext(t.Context(), "go", "build", "-C", root, "-o", file+".exe", file)).Exits(t, 0)
@@ -99,7 +106,7 @@ func TestLinksInTheManual(t *testing.T) {
 	pages, err := filepath.Glob(filepath.Join(root, "docs", "*.md"))
 	OK(t, err)
 	for _, page := range append(pages, root+"/README.md", root+"/CONTRIBUTING.md") {
-		for _, link := range regexp.MustCompile(`\]\(([^):#]+)[#)]`).FindAllStringSubmatch(readPage(t, strings.TrimPrefix(page, root)), -1) {
+		for _, link := range regexp.MustCompile(`\]\(([^):#]+)[#)]`).FindAllStringSubmatch(readPage(t, strings.TrimPrefix(page, root+"/")), -1) {
 			if _, err := os.Stat(filepath.Join(filepath.Dir(page), link[1])); err != nil {
 				t.Errorf("%s: %v", page, err)
 			}

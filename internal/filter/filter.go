@@ -31,9 +31,9 @@ func (f Format) Prefix(topic string, payload []byte) (wire.Prefix, error) {
 	return wire.Prefix{Text: topic, Sep: f.Sep, HasSep: true}, nil
 }
 
-// Plain reports, cheaply enough to be inlined, that Prefix would just put the
+// Simple reports, cheaply enough to be inlined, that Prefix would just put the
 // separator after topic. False proves nothing.
-func (f Format) Plain(topic string) bool {
+func (f Format) Simple(topic string) bool {
 	const short = 12 // beyond this, IndexByte's vectors beat a loop
 	if f.Raw || topic == "" || len(topic) > short {
 		return false

@@ -75,7 +75,7 @@ func FuzzBodiesAndPatterns(f *testing.F) {
 	f.Fuzz(func(t *testing.T, topic string, payload []byte, sep byte) {
 		format := filter.Format{Sep: sep}
 		prefix, err := format.Prefix(topic, payload)
-		if bad := strings.IndexByte(topic, sep) >= 0; bad != (err != nil) || format.Plain(topic) && !prefix.HasSep {
+		if bad := strings.IndexByte(topic, sep) >= 0; bad != (err != nil) || format.Simple(topic) && !prefix.HasSep {
 			t.Fatalf("topic %q: %v", topic, err)
 		} else if bad {
 			return

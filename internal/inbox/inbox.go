@@ -1,5 +1,5 @@
 // Package inbox is the receiving side of a socket: it reads ahead from each
-// link within bounds, and hands out bodies fairly and in order.
+// link within bounds, and hands out messages fairly and in order.
 package inbox
 
 import (
@@ -9,6 +9,8 @@ import (
 	"sync"
 
 	"github.com/mangrove-sp/mangrove/internal/await"
+	"github.com/mangrove-sp/mangrove/internal/filter"
+	"github.com/mangrove-sp/mangrove/internal/intern"
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
 
@@ -16,10 +18,13 @@ import (
 const turn = 32 << 10
 
 // An Inbox merges the links of a socket, each labelled with a P. It is safe
-// for concurrent use. A receiver holds the lock around Next, Fill and what it
-// does with the body, which lets it filter and copy under the same lock.
+// for concurrent use.
 type Inbox[P any] struct {
-	sync.Mutex
+	mu     sync.Mutex // guards all below, and the sources
+	sieve  filter.Sieve
+	topics intern.Strings
+	topic  string // the sieve's, safe to keep; empty until somebody needs it
+
 	run      []byte // the current run
 	at       int    // where its next frame starts
 	stop     int    // where the turn ends
@@ -46,33 +51,24 @@ type Inbox[P any] struct {
 // Counts say what has arrived.
 type Counts struct{ Received, ReceivedBytes, Filtered, Gaps int64 }
 
-// New returns an inbox with no links.
-func New[P any]() *Inbox[P] {
-	return &Inbox[P]{sources: map[*Source[P]]struct{}{}, leaving: map[string][]*Source[P]{}}
+// New returns an inbox with no links and no patterns. Each body has a header
+// of so many bytes, and then the format.
+func New[P any](format filter.Format, header int) *Inbox[P] {
+	return &Inbox[P]{sieve: filter.Sieve{Format: format, Header: header}, sources: map[*Source[P]]struct{}{}, leaving: map[string][]*Source[P]{}}
 }
 
-// Ready reports whether Next may be called. If not, call Fill.
-func (in *Inbox[P]) Ready() bool { return in.at < in.stop }
-
-// Next takes a body. It is valid until the lock is released, or while a Loan
-// covers it.
-func (in *Inbox[P]) Next() (body []byte) {
-	start := in.at + in.head
-	in.at = start + wire.Length(in.run[start-wire.Head:])
-	return in.run[start:in.at:in.at]
+// Edit runs f on the patterns, which apply to every message not yet handed out.
+func (in *Inbox[P]) Edit(f func(*filter.Set)) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	f(in.sieve.Edit())
 }
 
-// From is the label of the link that the last body came from.
-func (in *Inbox[P]) From() P { return in.from.label }
-
-// Reject counts the last body as filtered out.
-func (in *Inbox[P]) Reject() { in.filtered++ }
-
-// Fill makes the inbox Ready, or returns the gap or the error that comes
+// fill begins a turn, or returns the gap or the error that comes
 // next. It releases the lock while it waits.
-func (in *Inbox[P]) Fill(ctx context.Context) error {
+func (in *Inbox[P]) fill(ctx context.Context) error {
 	for in.closed == nil {
-		if err := ctx.Err(); err != nil || in.Ready() {
+		if err := ctx.Err(); err != nil || in.at < in.stop {
 			return err
 		}
 		in.endTurn()
@@ -87,7 +83,7 @@ func (in *Inbox[P]) Fill(ctx context.Context) error {
 			continue
 		}
 		in.waiters++
-		_ = in.arrived.Wait(ctx, &in.Mutex) // the loop looks at ctx
+		_ = in.arrived.Wait(ctx, &in.mu) // the loop looks at ctx
 		in.waiters--
 	}
 	return in.closed
@@ -105,7 +101,7 @@ func (in *Inbox[P]) only() *Source[P] {
 // pick chooses the link whose turn it is.
 func (in *Inbox[P]) pick() *Source[P] {
 	for i, s := range in.ready {
-		if !s.heldBack() {
+		if !s.mustYield() {
 			in.ready, s.listed = slices.Delete(in.ready, i, i+1), false
 			return s
 		}
@@ -144,8 +140,8 @@ func (in *Inbox[P]) endTurn() {
 // Finish says that no more links will come: receivers get io.EOF once the
 // present ones have ended and are drained.
 func (in *Inbox[P]) Finish() {
-	in.Lock()
-	defer in.Unlock()
+	in.mu.Lock()
+	defer in.mu.Unlock()
 	in.finished = true
 	in.arrived.Broadcast()
 }
@@ -153,8 +149,8 @@ func (in *Inbox[P]) Finish() {
 // Close makes receivers fail with cause. Links are still read, and their
 // frames thrown away, so that a peer that is sending doesn't block.
 func (in *Inbox[P]) Close(cause error) {
-	in.Lock()
-	defer in.Unlock()
+	in.mu.Lock()
+	defer in.mu.Unlock()
 	in.endTurn()
 	in.closed, in.ready = cause, nil
 	clear(in.leaving)
@@ -163,34 +159,16 @@ func (in *Inbox[P]) Close(cause error) {
 			s.pop()
 		}
 		s.disturb()
-		s.ring()
+		s.bell.Ring()
 	}
 	in.arrived.Broadcast()
 }
 
 // Totals covers every link, past and present.
 func (in *Inbox[P]) Totals() Counts {
-	in.Lock()
-	defer in.Unlock()
+	in.mu.Lock()
+	defer in.mu.Unlock()
 	n := in.totals
 	n.Filtered += in.filtered
 	return n
-}
-
-// A Loan keeps bodies valid after the lock is released. The zero value is
-// ready, and must be returned after use.
-type Loan struct{ buf *wire.Buffer }
-
-// Lend makes loan cover the last body.
-func (in *Inbox[P]) Lend(loan *Loan) {
-	if loan.buf != in.buf {
-		loan.buf.Release()
-		loan.buf = in.buf.Retain()
-	}
-}
-
-// Return ends the loan.
-func (l *Loan) Return() {
-	l.buf.Release()
-	l.buf = nil
 }

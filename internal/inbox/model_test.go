@@ -13,6 +13,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/mangrove-sp/mangrove/internal/filter"
 	"github.com/mangrove-sp/mangrove/internal/inbox"
 	"github.com/mangrove-sp/mangrove/internal/testkit"
 	"github.com/mangrove-sp/mangrove/internal/wire"
@@ -84,26 +85,12 @@ func attach(in *inbox.Inbox[*link], l *link) {
 	}()
 }
 
-func receive(ctx context.Context, in *inbox.Inbox[*link]) (payload []byte, from *link, err error) {
-	in.Lock()
-	defer in.Unlock()
-	if !in.Ready() {
-		if err := in.Fill(ctx); err != nil {
-			return nil, nil, err
-		}
-	}
-	body := in.Next()
-	if !in.Copied() {
-		in.Copy(len(body))
-	}
-	return in.Kept(len(body)), in.From(), nil
-}
-
 func TestInboxAgainstPlainSlices(t *testing.T) {
 	testkit.Seeded()
 	rapid.Check(t, func(t *rapid.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {
-			in := inbox.New[*link]()
+			in := inbox.New[*link](filter.Format{Raw: true}, 0)
+			in.Edit(func(set *filter.Set) { set.Add(filter.Pattern{Prefix: true}) })
 			var links []*link
 			var kept [][]byte
 			next, gaps := 0, int64(0)
@@ -124,7 +111,7 @@ func TestInboxAgainstPlainSlices(t *testing.T) {
 			take := func(t *rapid.T) (more bool) {
 				ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 				defer cancel()
-				payload, from, err := receive(ctx, in)
+				_, payload, from, err := in.Recv(ctx)
 				n := gap
 				if g, ok := errors.AsType[gapError](err); ok {
 					from, gaps = g.from, gaps+1
@@ -148,6 +135,7 @@ func TestInboxAgainstPlainSlices(t *testing.T) {
 					for _, other := range links {
 						if other.endpoint == l.endpoint && other.HungUp() {
 							l.elders = append(l.elders, other)
+							other.source.Precede()
 						}
 					}
 					links = append(links, l)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/mangrove-sp/mangrove/internal/await"
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
 
@@ -15,7 +16,6 @@ const (
 	totalAhead = 16 << 20
 	// entryCost is charged for each queued run or gap, however small.
 	entryCost = 256
-	crowd     = 256 // links
 	// lease is how long the pump leaves a link to receivers that read it themselves.
 	lease = 20 * time.Millisecond
 )
@@ -29,7 +29,7 @@ type Source[P any] struct {
 	gap      func(cause error) error
 	ahead    int   // bytes that may be queued
 	number   int64 // in order of arrival
-	bell     chan struct{}
+	bell     await.Bell
 
 	queue   []entry
 	queued  int
@@ -55,20 +55,13 @@ type entry struct {
 // makes the error that receivers get for lost messages. The caller must call
 // Pump and then End.
 func (in *Inbox[P]) Attach(stream wire.Source, label P, endpoint string, ahead int, gap func(cause error) error) *Source[P] {
-	in.Lock()
-	defer in.Unlock()
+	in.mu.Lock()
+	defer in.mu.Unlock()
 	if s := in.only(); s != nil {
 		s.disturb()
 	}
-	for s := range in.sources {
-		// Asking costs a system call, so in a crowd only links that are behind are asked.
-		behind := len(s.queue) > 0 || !s.reading
-		if s.endpoint == endpoint && s.leftAt == 0 && (behind || len(in.sources) <= crowd) && s.stream.HungUp() {
-			s.leave()
-		}
-	}
 	in.attached++
-	s := &Source[P]{in: in, stream: stream, label: label, endpoint: endpoint, gap: gap, ahead: ahead, number: in.attached, bell: make(chan struct{}, 1)}
+	s := &Source[P]{in: in, stream: stream, label: label, endpoint: endpoint, gap: gap, ahead: ahead, number: in.attached, bell: await.NewBell()}
 	in.sources[s] = struct{}{}
 	return s
 }
@@ -83,8 +76,8 @@ func (s *Source[P]) Pump() error {
 	in := s.in
 	timer := time.NewTimer(lease)
 	defer timer.Stop()
-	in.Lock()
-	defer in.Unlock()
+	in.mu.Lock()
+	defer in.mu.Unlock()
 	for s.err == nil || s.reading {
 		switch {
 		case s.leased:
@@ -105,18 +98,11 @@ func (s *Source[P]) Pump() error {
 }
 
 func (s *Source[P]) sleep(timeout <-chan time.Time) {
-	s.in.Unlock()
-	defer s.in.Lock()
+	s.in.mu.Unlock()
+	defer s.in.mu.Lock()
 	select {
 	case <-s.bell:
 	case <-timeout:
-	}
-}
-
-func (s *Source[P]) ring() {
-	select {
-	case s.bell <- struct{}{}:
-	default:
 	}
 }
 
@@ -124,7 +110,7 @@ func (s *Source[P]) ring() {
 func (s *Source[P]) disturb() {
 	s.stream.Interrupt()
 	s.leased = false
-	s.ring()
+	s.bell.Ring()
 }
 
 // hasRoom reports whether the pump may read. If not, it arranges for the bell.
@@ -154,16 +140,16 @@ func (s *Source[P]) readFor(ctx context.Context) {
 	s.leased = len(s.in.sources) == 1 && s.in.closed == nil
 	if s.parked || s.err != nil {
 		s.parked = false
-		s.ring()
+		s.bell.Ring()
 	}
 }
 
 func (s *Source[P]) read() {
 	in := s.in
 	s.reading = true
-	in.Unlock()
+	in.mu.Unlock()
 	run, err := s.stream.Read()
-	in.Lock()
+	in.mu.Lock()
 	s.reading = false
 	in.arrived.Broadcast()
 	if err == nil {
@@ -172,8 +158,8 @@ func (s *Source[P]) read() {
 			n.ReceivedBytes += int64(run.BodyBytes())
 		}
 		s.push(entry{Run: run})
-	} else if skip, ok := errors.AsType[*wire.Skip](err); ok {
-		s.pushGap(skip.Cause)
+	} else if miss, ok := errors.AsType[*wire.Miss](err); ok {
+		s.pushGap(miss.Cause)
 	} else if !errors.Is(err, wire.ErrInterrupted) {
 		s.err = err
 		s.leave()
@@ -182,8 +168,8 @@ func (s *Source[P]) read() {
 
 // End removes the link. Unless cause is nil, a gap follows its last message.
 func (s *Source[P]) End(cause error) {
-	s.in.Lock()
-	defer s.in.Unlock()
+	s.in.mu.Lock()
+	defer s.in.mu.Unlock()
 	if cause != nil {
 		s.pushGap(cause)
 	}
@@ -193,10 +179,25 @@ func (s *Source[P]) End(cause error) {
 	s.retire()
 }
 
+// Behind reports whether the link may have input that no receiver has seen.
+func (s *Source[P]) Behind() bool {
+	s.in.mu.Lock()
+	defer s.in.mu.Unlock()
+	return len(s.queue) > 0 || !s.reading
+}
+
+// Precede puts all of the link's messages before those of its endpoint's later
+// links. It is for a link whose end is near.
+func (s *Source[P]) Precede() {
+	s.in.mu.Lock()
+	defer s.in.mu.Unlock()
+	s.leave()
+}
+
 func (s *Source[P]) leave() {
-	if in := s.in; s.leftAt == 0 && in.closed == nil {
+	if in := s.in; s.leftAt == 0 && !s.ended && in.closed == nil {
 		s.leftAt, in.leaving[s.endpoint] = in.attached, append(in.leaving[s.endpoint], s)
-		s.ring()
+		s.bell.Ring()
 	}
 }
 
@@ -207,10 +208,10 @@ func (s *Source[P]) firstToLeave() *Source[P] {
 	return nil
 }
 
-// heldBack reports whether a link of the same endpoint had hung up before this
+// mustYield reports whether a link of the same endpoint had hung up before this
 // one came, and is not yet drained. Its peer may be this one, come back, and
 // then the order must hold.
-func (s *Source[P]) heldBack() bool {
+func (s *Source[P]) mustYield() bool {
 	first := s.firstToLeave()
 	return first != nil && first.leftAt < s.number
 }
@@ -223,17 +224,21 @@ func (s *Source[P]) retire() {
 	}
 	in.leaving[s.endpoint] = slices.DeleteFunc(in.leaving[s.endpoint], func(other *Source[P]) bool { return other == s })
 	if next := s.firstToLeave(); next != nil {
-		next.ring()
+		next.bell.Ring()
 	}
 	in.arrived.Broadcast()
 }
 
 func (s *Source[P]) pushGap(cause error) {
 	if s.in.closed == nil {
-		s.counts.Gaps++
-		s.in.totals.Gaps++
-		s.push(entry{gap: s.gap(cause)})
+		s.push(entry{gap: s.countGap(cause)})
 	}
+}
+
+func (s *Source[P]) countGap(cause error) error {
+	s.counts.Gaps++
+	s.in.totals.Gaps++
+	return s.gap(cause)
 }
 
 func (s *Source[P]) push(e entry) {
@@ -258,7 +263,7 @@ func (s *Source[P]) pop() {
 		s.queue = s.queue[1:]
 	}
 	if len(s.queue) == 0 && s.leftAt != 0 {
-		s.ring()
+		s.bell.Ring()
 		s.retire()
 	}
 }
@@ -277,19 +282,19 @@ func (s *Source[P]) charge(bytes int) {
 	in.queued += bytes
 	if s.full && s.queued < s.ahead {
 		s.full = false
-		s.ring()
+		s.bell.Ring()
 	}
 	for len(in.starved) > 0 && in.queued < max(totalAhead, in.starved[0].ahead) {
 		next := in.starved[0]
 		in.starved[0], in.starved, next.starved = nil, in.starved[1:], false
-		next.ring()
+		next.bell.Ring()
 	}
 }
 
 // Counts covers this link alone.
 func (s *Source[P]) Counts() Counts {
-	s.in.Lock()
-	defer s.in.Unlock()
+	s.in.mu.Lock()
+	defer s.in.mu.Unlock()
 	n := s.counts
 	if s.in.from == s {
 		n.Filtered += s.in.filtered

@@ -3,6 +3,7 @@ package outbox
 import (
 	"cmp"
 
+	"github.com/mangrove-sp/mangrove/internal/segment"
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
 
@@ -23,7 +24,7 @@ func (n *Counts) add(m Counts) {
 	n.WaitingBytes += m.WaitingBytes
 }
 
-// Totals cover every peer, past and present, and what is held for the next.
+// Totals cover every peer, past and present, and the backlog.
 type Totals struct {
 	Counts
 	Discarded, Evicted, CutOff int64
@@ -41,51 +42,60 @@ func (l *Loss) add(messages, bytes int64, cause error) {
 }
 
 // TakeLoss returns the loss since the last call.
-func (l *Log) TakeLoss() Loss {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	loss := l.loss
-	l.loss = Loss{}
+func (o *Outbox) TakeLoss() Loss {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	loss := o.loss
+	o.loss = Loss{}
 	return loss
 }
 
-// Totals returns the log's books.
-func (l *Log) Totals() Totals {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	t := l.totals
-	for c := range l.cursors {
-		t.add(c.countsUpTo(l.end))
+// Totals returns the outbox's books.
+func (o *Outbox) Totals() Totals {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	t := o.totals
+	for p := range o.places {
+		t.add(p.countsUpTo(o.log.End))
 	}
-	if l.held != nil {
-		t.add(l.held.countsUpTo(l.end))
-	}
+	t.add(o.unclaimedCounts())
 	return t
 }
 
 // Counts returns the peer's books.
-func (c *Cursor) Counts() Counts {
-	c.log.mu.Lock()
-	defer c.log.mu.Unlock()
-	if c.gone {
-		return c.counts
+func (p *Place) Counts() Counts {
+	p.o.mu.Lock()
+	defer p.o.mu.Unlock()
+	if p.gone {
+		return p.counts
 	}
-	return c.countsUpTo(c.log.end)
+	return p.countsUpTo(p.o.log.End)
 }
 
-func (c *Cursor) countsUpTo(end position) Counts {
-	n := c.counts
-	n.Accepted += end.messages - c.first
-	n.Waiting = int64(c.flight.Count + len(c.replay))
-	n.WaitingBytes = int64(c.flight.BodyBytes())
-	for _, frame := range c.replay {
+func (p *Place) countsUpTo(end segment.Position) Counts {
+	n := p.counts
+	n.Accepted += end.Seq - p.first
+	n.Waiting, n.WaitingBytes = p.flight.count+int64(len(p.replay)), p.flight.bytes
+	for _, frame := range p.replay {
 		n.WaitingBytes += int64(len(frame) - wire.Head)
 	}
-	if ahead := end.messages - c.at.messages; c.seg == nil {
-		n.Dropped += ahead
+	if ahead := waiting(p.cursor.At, end); p.cursor.Off() {
+		n.Dropped += ahead.Waiting
 	} else {
-		n.Waiting += ahead
-		n.WaitingBytes += end.bytes - c.at.bytes - ahead*wire.Head
+		n.add(ahead)
+	}
+	return n
+}
+
+func waiting(from, to segment.Position) Counts {
+	return Counts{Waiting: to.Seq - from.Seq, WaitingBytes: to.Bytes - from.Bytes - (to.Seq-from.Seq)*wire.Head}
+}
+
+// unclaimedCounts are the books of a backlog that no peer is there for.
+func (o *Outbox) unclaimedCounts() (n Counts) {
+	if o.unclaimed(o.log.End.Seq) {
+		n = waiting(o.log.Locate(o.floor), o.log.End)
+		n.Accepted = n.Waiting
 	}
 	return n
 }

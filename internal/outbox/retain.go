@@ -8,7 +8,7 @@ import (
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
 
-// retained is the last frame of each topic, oldest first. The log's lock
+// retained is the last frame of each topic, oldest first. The outbox's lock
 // guards it.
 type retained struct {
 	limit, size int
@@ -17,10 +17,10 @@ type retained struct {
 }
 
 type value struct {
-	topic   string
-	frame   []byte
-	message int64 // the log's length once the frame was in it
-	shared  bool  // a replay refers to frame, so it must not be overwritten
+	topic  string
+	frame  []byte
+	seq    int64
+	shared bool // a replay refers to frame, so it must not be overwritten
 }
 
 // valueOverhead stands for the map entry, the list element and the value.
@@ -34,7 +34,7 @@ func newRetained(limit int) *retained {
 
 // record makes a message its topic's last, and returns how many values had to
 // be forgotten to stay within the limit.
-func (r *retained) record(p wire.Prefix, payload []byte, message int64) (evicted int64) {
+func (r *retained) record(p wire.Prefix, payload []byte, seq int64) (evicted int64) {
 	e := r.topics[p.Text]
 	if e == nil {
 		v := &value{topic: strings.Clone(p.Text)}
@@ -53,7 +53,7 @@ func (r *retained) record(p wire.Prefix, payload []byte, message int64) (evicted
 		r.size += size - cap(v.frame)
 		v.frame, v.shared = make([]byte, size), false
 	}
-	v.frame, v.message = v.frame[:size], message
+	v.frame, v.seq = v.frame[:size], seq
 	wire.Put(v.frame, p, payload)
 	for ; r.size > r.limit; evicted++ {
 		r.forget(r.order.Front())
@@ -67,12 +67,12 @@ func (r *retained) forget(e *list.Element) {
 	r.size -= v.cost()
 }
 
-// since returns the values recorded after the log had the given length, in
+// since returns the values recorded after message seq, in
 // the order of their publication.
-func (r *retained) since(message int64) (frames [][]byte) {
+func (r *retained) since(seq int64) (frames [][]byte) {
 	for e := r.order.Back(); e != nil; e = e.Prev() {
 		v := e.Value.(*value)
-		if v.message <= message {
+		if v.seq <= seq {
 			break
 		}
 		v.shared = true

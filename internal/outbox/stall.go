@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// ErrStalled is why a peer that takes nothing is given up.
-var ErrStalled = errors.New("cut off")
+// ErrCutOff is why a peer that takes nothing is given up.
+var ErrCutOff = errors.New("cut off")
 
 // The watchdog samples the peers' progress, but only while somebody waits for
 // them, so an idle log uses no CPU. Its memory outlasts one wait: a series of
@@ -19,6 +19,10 @@ type watchdog struct {
 	asked   bool  // somebody waited since the last sample
 	target  int64 // the message that waiters need every peer to reach
 	closing bool
+	absent  stall // of the peer for which a backlog waits
+
+	flushing int  // calls that want to hear of every write
+	declined bool // the link can't take a message from its sender's memory
 }
 
 // A stall is how long a peer has had data to take and taken none.
@@ -29,20 +33,20 @@ type stall struct {
 
 const samplesPerStall = 10
 
-// await waits for some cursor to move, on behalf of a caller that needs them
+// await waits for some place to move, on behalf of a caller that needs them
 // all to reach target.
-func (l *Log) await(ctx context.Context, target int64) error {
-	l.demand(target)
-	l.watch.waiters++
-	defer func() { l.watch.waiters-- }()
-	return l.moved.Wait(ctx, &l.mu)
+func (o *Outbox) await(ctx context.Context, target int64) error {
+	o.demand(target)
+	o.watch.waiters++
+	defer func() { o.watch.waiters-- }()
+	return o.moved.Wait(ctx, &o.mu)
 }
 
-func (l *Log) demand(target int64) {
-	w := &l.watch
+func (o *Outbox) demand(target int64) {
+	w := &o.watch
 	w.asked, w.target = true, max(w.target, target)
-	if w.timer == nil && l.cfg.Stall > 0 {
-		w.timer = time.AfterFunc(l.cfg.Stall/samplesPerStall, l.sample)
+	if w.timer == nil && o.cfg.Stall > 0 {
+		w.timer = time.AfterFunc(o.cfg.Stall/samplesPerStall, o.sample)
 	}
 }
 
@@ -53,36 +57,36 @@ func (w *watchdog) stop() {
 	}
 }
 
-func (l *Log) sample() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	w := &l.watch
+func (o *Outbox) sample() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	w := &o.watch
 	if w.timer == nil || w.waiters == 0 && !w.asked {
 		w.stop()
 		return
 	}
 	w.asked = false
-	w.timer.Reset(l.cfg.Stall / samplesPerStall)
+	w.timer.Reset(o.cfg.Stall / samplesPerStall)
 
 	now := time.Now()
-	if w.closing && l.held != nil && l.held.stall.observe(0, true, now) >= l.cfg.Stall {
-		l.abandon()
+	if w.closing && w.absent.observe(0, o.unclaimed(o.log.End.Seq), now) >= o.cfg.Stall {
+		o.abandon()
 	}
-	var frozen []*Cursor
+	var frozen []*Place
 	keepingUp := false
-	for c := range l.cursors {
-		mark, undelivered := c.sink.Progress()
-		pending := undelivered > 0 || c.settled < l.end.messages || c.finishing
-		switch still := c.stall.observe(mark, pending, now); {
-		case c.stopped:
-		case still < l.cfg.Stall/2:
+	for p := range o.places {
+		mark, undelivered := p.driver.Progress()
+		pending := undelivered > 0 || p.settled < o.log.End.Seq || p.ending
+		switch still := p.stall.observe(mark, pending, now); {
+		case p.cut != nil:
+		case still < o.cfg.Stall/2:
 			keepingUp = true
-		case still >= l.cfg.Stall && (c.settled < w.target || c.finishing):
-			frozen = append(frozen, c)
+		case still >= o.cfg.Stall && (p.settled < w.target || p.ending):
+			frozen = append(frozen, p)
 		}
 	}
 	if keepingUp || w.closing {
-		l.cutOff(frozen, fmt.Errorf("%w: the peer took nothing for %v", ErrStalled, l.cfg.Stall))
+		o.cutOff(frozen, fmt.Errorf("%w: the peer took nothing for %v", ErrCutOff, o.cfg.Stall))
 	}
 }
 
@@ -97,24 +101,13 @@ func (s *stall) observe(mark int64, pending bool, now time.Time) time.Duration {
 	return now.Sub(s.since)
 }
 
-// cutOff gives peers up. It releases the lock while it breaks their links.
-func (l *Log) cutOff(cursors []*Cursor, cause error) {
-	for _, c := range cursors {
-		if _, undelivered := c.sink.Progress(); c.finishing && c.settled == l.end.messages && undelivered == 0 {
-			// The peer has every message, and is merely slow to say goodbye.
-			c.stop(nil)
-			l.unlocked(func() { _ = c.sink.Close() })
-		} else if !c.stopped {
-			c.stop(cause)
-			c.cut = true
-			l.totals.CutOff++
-			l.unlocked(c.sink.Abort)
+// cutOff gives peers up. One that has every message is no loss.
+func (o *Outbox) cutOff(places []*Place, cause error) {
+	for _, p := range places {
+		if _, undelivered := p.driver.Progress(); p.cut == nil && !p.gone && (!p.ending || p.settled < o.log.End.Seq || undelivered > 0) {
+			p.cut = cause
+			o.totals.CutOff++
 		}
+		p.abort()
 	}
-}
-
-func (l *Log) unlocked(f func()) {
-	l.mu.Unlock()
-	defer l.mu.Lock()
-	f()
 }

@@ -3,9 +3,10 @@ package socket
 import (
 	"context"
 	"sync"
+	"time"
 
-	"github.com/mangrove-sp/mangrove/internal/wire"
-	"github.com/mangrove-sp/mangrove/transport"
+	"github.com/mangrove-sp/mangrove/internal/conduit"
+	"github.com/mangrove-sp/mangrove/internal/endpoint"
 )
 
 // The mem:// broker only introduces: it links each publisher of a name with
@@ -44,22 +45,21 @@ func (s *Socket) joinBroker(url string) {
 	}
 }
 
-// introduce links two sockets now, and again whenever the link breaks.
+// introduce links two sockets now if both agree, and tries again after a
+// refusal or whenever the link breaks.
 func introduce(pub, sub *Socket, url string) {
-	for _, s := range []*Socket{pub, sub} {
-		if s.ctx.Err() != nil {
+	if pub.ctx.Err() != nil || sub.ctx.Err() != nil {
+		return
+	}
+	there, back := conduit.New(0, sub.cfg.MaxSize)
+	from, to := directLink(there, url), directLink(back, url)
+	for s, l := range map[*Socket]*Link{pub: from, sub: to} {
+		if err := s.Vet((*endpoint.Peer)(l.Peer)); err != nil {
+			s.Failed(url, url, true, err)
+			time.AfterFunc(maxRedial, func() { introduce(pub, sub, url) })
 			return
 		}
-		if s.cfg.Accept != nil {
-			if err := s.cfg.Accept(&transport.Peer{Addr: url}); err != nil {
-				s.Failed(url, url, err)
-				return
-			}
-		}
 	}
-	conduit := wire.NewConduit(sub.cfg.MaxSize)
-	from := &link{stream: conduit.Sender(), endpoint: url, peer: &transport.Peer{Addr: url}}
-	to := &link{stream: conduit, endpoint: url, peer: &transport.Peer{Addr: url}}
 	sub.attach(to, readAhead)
 	pub.attach(from, 0)
 	go func() {

@@ -10,7 +10,9 @@ import (
 	"go.nanomsg.org/mangos/v3"
 
 	"github.com/mangrove-sp/mangrove/internal/address"
-	"github.com/mangrove-sp/mangrove/internal/wire"
+	"github.com/mangrove-sp/mangrove/internal/endpoint"
+	"github.com/mangrove-sp/mangrove/internal/netconn"
+	"github.com/mangrove-sp/mangrove/internal/outbox"
 	"github.com/mangrove-sp/mangrove/transport"
 )
 
@@ -27,23 +29,25 @@ func (s *Socket) Open(ctx context.Context, url string, listen bool) error {
 	}
 	if s.Closing() {
 		return ErrClosed
+	} else if s.ctx.Err() != nil {
+		return fmt.Errorf("the stream has ended, so the socket takes no more endpoints: %w", outbox.ErrPeerLeft)
 	}
 	addr, err := address.Parse(url)
 	if err != nil {
 		return err
 	}
-	verb, endpoint := "dial", addr.String()
+	verb, name := "dial", addr.String()
 	switch {
 	case addr.Network == "mem" && s.isPair():
 		err = errors.New("mem:// is for pub/sub; a pair in one process uses inproc://")
 	case addr.Network == "mem":
-		err = s.once(endpoint, func() error { s.joinBroker(endpoint); return nil })
+		err = s.once(name, func() error { s.joinBroker(name); return nil })
 	case listen:
 		verb = "listen on"
-		endpoint, err = s.listen(url)
+		name, err = s.listen(url)
 	default:
-		err = s.once(endpoint, func() error {
-			return s.mangos.DialOptions(wire.Scheme+url, map[string]any{
+		err = s.once(name, func() error {
+			return s.mangos.DialOptions(endpoint.Scheme+url, map[string]any{
 				mangos.OptionDialAsynch: true, mangos.OptionReconnectTime: minRedial, mangos.OptionMaxReconnectTime: maxRedial,
 			})
 		})
@@ -51,12 +55,12 @@ func (s *Socket) Open(ctx context.Context, url string, listen bool) error {
 	if err != nil {
 		return fmt.Errorf("%s %s: %w", verb, address.Redact(url), err)
 	}
-	s.addAddr(endpoint)
+	s.addAddr(name)
 	return nil
 }
 
-func (s *Socket) listen(url string) (endpoint string, err error) {
-	l, err := s.mangos.NewListener(wire.Scheme+url, nil)
+func (s *Socket) listen(url string) (string, error) {
+	l, err := s.mangos.NewListener(endpoint.Scheme+url, nil)
 	if err != nil {
 		return "", err
 	}
@@ -101,21 +105,40 @@ func (s *Socket) Addrs() []string {
 	return slices.Clone(s.addrs)
 }
 
-// Context implements wire.Owner.
+// Context implements endpoint.Owner.
 func (s *Socket) Context() context.Context { return s.ctx }
 
-// Hold implements wire.Owner.
-func (s *Socket) Hold() (release func(), ok bool) {
+// Enlist implements endpoint.Owner.
+func (s *Socket) Enlist() (release func(), ok bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ctx.Err() != nil {
 		return nil, false
 	}
-	s.holds.Add(1)
-	return s.holds.Done, true
+	s.busy.Add(1)
+	return s.busy.Done, true
 }
 
-// Failed implements wire.Owner.
-func (s *Socket) Failed(endpoint, addr string, cause error) {
-	s.report.failure(transport.Event{Kind: transport.Failed, Endpoint: endpoint, Peer: &transport.Peer{Addr: addr}, Err: cause})
+// Failed implements endpoint.Owner.
+func (s *Socket) Failed(endpoint, addr string, dialled bool, cause error) {
+	s.report.failure(transport.Event{Kind: transport.Failed, Endpoint: endpoint, Peer: &transport.Peer{Addr: addr}, Err: cause}, dialled)
+}
+
+// Settings implements endpoint.Owner.
+func (s *Socket) Settings() endpoint.Settings {
+	l := s.cfg.Link
+	return endpoint.Settings{
+		TLS: l.TLS, Origins: l.Origins, IPC: netconn.IPC{Mode: l.IPCMode}, MaxSize: l.MaxSize, MaxPeers: l.MaxPeers,
+		OnePeer: s.isPair(), HandshakeTimeout: l.HandshakeTimeout, StallTimeout: l.StallTimeout,
+	}
+}
+
+// Vet implements endpoint.Owner.
+func (s *Socket) Vet(peer *endpoint.Peer) error {
+	if s.cfg.Accept != nil {
+		if err := s.cfg.Accept((*transport.Peer)(peer)); err != nil {
+			return fmt.Errorf("the peer was refused: %w", err)
+		}
+	}
+	return nil
 }

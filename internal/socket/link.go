@@ -2,15 +2,13 @@ package socket
 
 import (
 	"cmp"
-	"errors"
-	"io"
 	"maps"
 	"slices"
 
 	"go.nanomsg.org/mangos/v3"
 
-	"github.com/mangrove-sp/mangrove/internal/inbox"
 	"github.com/mangrove-sp/mangrove/internal/outbox"
+	"github.com/mangrove-sp/mangrove/internal/plain"
 	"github.com/mangrove-sp/mangrove/internal/wire"
 	"github.com/mangrove-sp/mangrove/transport"
 )
@@ -18,27 +16,29 @@ import (
 // readAhead is how much of a link is read before a receiver asks for it.
 const readAhead = 1 << 20
 
-// A link is one peer of a socket.
-type link struct {
-	peer     *transport.Peer
+// A Link is one peer of a socket.
+type Link struct {
+	Peer     *transport.Peer
+	Pipe     mangos.Pipe // nil unless mangos made the link
 	endpoint string
-	stream   wire.Stream
-	pipe     mangos.Pipe // nil unless mangos made the link
+	driver   plain.Link[*Link]
 	number   int64
-	cursor   *outbox.Cursor
-	source   *inbox.Source[*link]
 	done     chan struct{}
+}
+
+func directLink(stream wire.Stream, endpoint string) *Link {
+	return &Link{Peer: &transport.Peer{Addr: endpoint}, endpoint: endpoint, driver: plain.Link[*Link]{Line: plain.Direct{Stream: stream}}}
 }
 
 // Attach adds a link that mangos didn't make, read ahead by so many bytes.
 func (s *Socket) Attach(stream wire.Stream, endpoint string, ahead int) {
 	s.addAddr(endpoint)
-	s.attach(&link{stream: stream, endpoint: endpoint, peer: &transport.Peer{Addr: endpoint}}, ahead)
+	s.attach(directLink(stream, endpoint), ahead)
 }
 
 // attach starts to serve a link, or closes it if the socket has no use for it.
 // Either way l.done is closed in the end.
-func (s *Socket) attach(l *link, ahead int) {
+func (s *Socket) attach(l *Link, ahead int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	l.done = make(chan struct{})
@@ -62,75 +62,54 @@ func (s *Socket) attach(l *link, ahead int) {
 	}
 }
 
-func (s *Socket) start(l *link, ahead int) {
+func (s *Socket) start(l *Link, ahead int) {
 	if s.ctx.Err() != nil {
 		go l.close() // mangos holds the pipe's lock during AddPipe
 		return
 	}
 	if s.out != nil {
-		l.cursor = s.out.Attach(l.stream)
+		l.driver.Join(s.out)
 	}
 	if s.in != nil {
-		l.source = s.in.Attach(l.stream, l, l.endpoint, ahead, func(cause error) error {
-			return &transport.GapError{Peer: l.peer, Cause: cause}
+		const crowd = 256
+		for other := range s.links {
+			if other.endpoint == l.endpoint {
+				other.driver.Precede(len(s.links) > crowd)
+			}
+		}
+		l.driver.Source = s.in.Attach(l.driver.Line, l, l.endpoint, ahead, func(cause error) error {
+			return &transport.GapError{Peer: l.Peer, Cause: notEOF(cause)}
 		})
 	}
 	if before, dialled := s.dialled[l.endpoint]; dialled {
-		if s.dialled[l.endpoint] = true; before && l.pipe != nil {
+		if s.dialled[l.endpoint] = true; before && l.Pipe != nil {
 			s.reconnects++
 		}
 	}
 	s.joined++
 	l.number, s.links[l] = s.joined, struct{}{}
 	s.changed.Broadcast()
-	s.holds.Go(func() { s.serve(l) })
+	s.busy.Go(func() { s.serve(l) })
 }
 
-func (l *link) close() {
-	_ = l.stream.Close()
-	if l.pipe != nil {
-		_ = l.pipe.Close() // mangos dials again, and a listener gets the seat back
+func (l *Link) close() {
+	l.driver.Close(nil)
+	if l.Pipe != nil {
+		_ = l.Pipe.Close() // mangos dials again, and a listener gets the seat back
 	}
 	close(l.done)
 }
 
-// serve is the life of a link. It reads, and another goroutine writes.
-func (s *Socket) serve(l *link) {
+// serve is the life of a link.
+func (s *Socket) serve(l *Link) {
 	defer l.close()
-	cutOff := make(chan error, 1)
-	if l.cursor != nil {
-		go func() { cutOff <- l.cursor.Run() }()
-	}
-	s.report.connect(transport.Event{Kind: transport.Connected, Endpoint: l.endpoint, Peer: l.peer}, l.pipe != nil && l.pipe.Dialer() != nil)
-
-	cause := l.read()
-	if broken := l.stream.Close(); errors.Is(cause, io.EOF) {
-		cause = broken
-	}
-	if l.cursor != nil {
-		l.cursor.Stop(cause)
-		cause = cmp.Or(<-cutOff, cause)
-	}
-	if l.source != nil {
-		l.source.End(cause)
-	}
+	s.report.connect(transport.Event{Kind: transport.Connected, Endpoint: l.endpoint, Peer: l.Peer}, l.Pipe != nil && l.Pipe.Dialer() != nil)
+	cause := l.driver.Run()
 	s.detach(l)
-	s.report.disconnect(transport.Event{Kind: transport.Disconnected, Endpoint: l.endpoint, Peer: l.peer, Err: cause}, l.source != nil)
+	s.report.disconnect(transport.Event{Kind: transport.Disconnected, Endpoint: l.endpoint, Peer: l.Peer, Err: cause}, s.in != nil)
 }
 
-// read returns when the link has ended.
-func (l *link) read() error {
-	if l.source != nil {
-		return l.source.Pump()
-	}
-	_, err := l.stream.Read()
-	return cmp.Or(err, wire.ErrTalked)
-}
-
-// errPeerLeft is what a pair's Send returns once UntilClose has ended it.
-var errPeerLeft = errors.New("the peer has left")
-
-func (s *Socket) detach(l *link) {
+func (s *Socket) detach(l *Link) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.links, l)
@@ -139,12 +118,12 @@ func (s *Socket) detach(l *link) {
 	}
 	s.cancel()
 	if s.out != nil {
-		s.out.Refuse(errPeerLeft)
+		s.out.Refuse(outbox.ErrPeerLeft)
 		s.out.Abandon()
 	}
 	s.in.Finish()
 }
 
-func (s *Socket) sortedLinks() []*link {
-	return slices.SortedFunc(maps.Keys(s.links), func(a, b *link) int { return cmp.Compare(a.number, b.number) })
+func (s *Socket) sortedLinks() []*Link {
+	return slices.SortedFunc(maps.Keys(s.links), func(a, b *Link) int { return cmp.Compare(a.number, b.number) })
 }

@@ -7,69 +7,71 @@ import (
 	"go.nanomsg.org/mangos/v3"
 
 	"github.com/mangrove-sp/mangrove/internal/address"
+	"github.com/mangrove-sp/mangrove/internal/conduit"
+	"github.com/mangrove-sp/mangrove/internal/endpoint"
+	"github.com/mangrove-sp/mangrove/internal/plain"
 	"github.com/mangrove-sp/mangrove/internal/wire"
 	"github.com/mangrove-sp/mangrove/transport"
 )
 
-// protocol is a Socket as mangos sees it. This file has its pipes, and
-// plain.go the calls that only a plain mangos.Socket makes.
-type protocol struct {
-	s *Socket
-	plainOptions
-}
+// protocol is a Socket as mangos sees it: something that takes pipes. Messages
+// and options never pass through mangos.
+type protocol struct{ s *Socket }
 
-func (p *protocol) Info() mangos.ProtocolInfo { return p.s.cfg.Protocol }
+func (p protocol) Info() mangos.ProtocolInfo { return p.s.cfg.Protocol }
 
 // AddPipe never fails, because mangos would leak the pipe's id.
-func (p *protocol) AddPipe(pp mangos.ProtocolPipe) error {
+func (p protocol) AddPipe(pp mangos.ProtocolPipe) error {
 	pipe := pp.(mangos.Pipe)
-	l := &link{pipe: publicPipe{pipe}}
-	l.endpoint = l.pipe.Address()
+	l := &Link{Pipe: pipe, endpoint: strings.TrimPrefix(pipe.Address(), endpoint.Scheme)}
 	if addr, err := address.Parse(l.endpoint); err == nil {
 		l.endpoint = addr.String()
 	}
-	if stream, err := pipe.GetOption(wire.OptionStream); err == nil {
-		peer, _ := pipe.GetOption(wire.OptionPeer)
-		l.stream, l.peer = stream.(wire.Stream), peer.(*transport.Peer)
+	if option, err := pipe.GetOption(endpoint.OptionArrival); err == nil {
+		a := option.(*endpoint.Arrival)
+		l.driver.Line, l.Peer = plain.OverKernel(a.Conn, p.s.out != nil, p.s.cfg.SocketBuffer), (*transport.Peer)(a.Peer)
 	} else {
-		l.stream, l.peer = newPipeStream(pp, p.s.cfg.MaxSize), &transport.Peer{Addr: l.endpoint}
+		l.driver.Line, l.Peer = plain.Direct{Stream: newPipeStream(pp, p.s.cfg.MaxSize)}, &transport.Peer{Addr: l.endpoint}
 	}
 	p.s.attach(l, readAhead)
 	return nil
 }
 
-// RemovePipe has nothing to do: the link's reader sees the stream end.
-func (*protocol) RemovePipe(mangos.ProtocolPipe) {}
+func (p protocol) GetOption(name string) (any, error) {
+	if name == endpoint.OptionOwner {
+		return endpoint.Owner(p.s), nil
+	}
+	return nil, mangos.ErrBadOption
+}
 
-// Close has nothing to do: Shutdown has drained before it closes mangos.
-func (*protocol) Close() error { return nil }
-
-// A publicPipe hides the private scheme.
-type publicPipe struct{ mangos.Pipe }
-
-func (p publicPipe) Address() string { return strings.TrimPrefix(p.Pipe.Address(), wire.Scheme) }
+func (protocol) RemovePipe(mangos.ProtocolPipe)               {} // the link's reader sees the stream end
+func (protocol) Close() error                                 { return nil }
+func (protocol) SetOption(string, any) error                  { return mangos.ErrBadOption }
+func (protocol) SendMsg(*mangos.Message) error                { return mangos.ErrProtoOp }
+func (protocol) RecvMsg() (*mangos.Message, error)            { return nil, mangos.ErrProtoOp }
+func (protocol) OpenContext() (mangos.ProtocolContext, error) { return nil, mangos.ErrProtoOp }
 
 // A pipeStream carries runs over a transport that isn't ours, such as inproc,
 // one message at a time.
 type pipeStream struct {
-	*wire.Conduit // the receiving half
-	pipe          mangos.ProtocolPipe
-	sent          atomic.Int64
+	*conduit.End // the receiving half
+	pipe         mangos.ProtocolPipe
+	sent         atomic.Int64
 }
 
 func newPipeStream(pipe mangos.ProtocolPipe, limit int) *pipeStream {
-	p := &pipeStream{Conduit: wire.NewConduit(limit), pipe: pipe}
+	ours, feed := conduit.New(limit, 0)
 	go func() {
-		defer p.Conduit.Finish()
+		defer feed.Close(nil)
 		for m := pipe.RecvMsg(); m != nil; m = pipe.RecvMsg() {
 			run := wire.NewRun(wire.Head + len(m.Body))
 			run.Add(wire.Prefix{}, m.Body)
 			m.Free()
-			_ = p.Conduit.Write(run) // if it fails, the pipe is closing too
+			_ = feed.Write(run) // if it fails, the pipe is closing too
 			run.Buf.Release()
 		}
 	}()
-	return p
+	return &pipeStream{End: ours, pipe: pipe}
 }
 
 func (p *pipeStream) Write(run wire.Run) error {
@@ -85,12 +87,10 @@ func (p *pipeStream) Write(run wire.Run) error {
 	return nil
 }
 
-func (*pipeStream) TryWrite(wire.Run) bool                    { return false }
-func (p *pipeStream) Progress() (mark int64, undelivered int) { return p.sent.Load(), 0 }
-func (*pipeStream) Finish()                                   {}
-func (p *pipeStream) Abort()                                  { _ = p.Close() }
+func (*pipeStream) Offer(wire.Run, []byte) wire.Outcome { return wire.Declined }
+func (p *pipeStream) Written() int64                    { return p.sent.Load() }
 
-func (p *pipeStream) Close() error {
-	_ = p.Conduit.Close()
-	return p.pipe.Close()
+func (p *pipeStream) Close(cause error) {
+	p.End.Close(cause)
+	_ = p.pipe.Close() // it has no error to give
 }

@@ -3,14 +3,15 @@ package socket
 import (
 	"context"
 	"errors"
-	"fmt"
+	"io"
 	"log/slog"
 	"maps"
 	"sync"
 	"time"
 
+	"github.com/mangrove-sp/mangrove/internal/notice"
 	"github.com/mangrove-sp/mangrove/internal/outbox"
-	"github.com/mangrove-sp/mangrove/internal/wire"
+	"github.com/mangrove-sp/mangrove/internal/plain"
 	"github.com/mangrove-sp/mangrove/transport"
 )
 
@@ -33,7 +34,10 @@ type reporter struct {
 	attempts map[string]attempt // each endpoint's last failure since it connected
 }
 
-type episode struct{ what, endpoint, cause string }
+type episode struct {
+	what            notice.Notice
+	endpoint, cause string
+}
 
 type attempt struct {
 	cause error
@@ -45,13 +49,15 @@ func (r *reporter) init(link transport.Link) {
 	r.episodes, r.attempts = map[episode]time.Time{}, map[string]attempt{}
 }
 
-const attemptFailed = "connection attempt failed"
-
-func (r *reporter) failure(e transport.Event) {
+// failure remembers only a dialler's attempts. Anybody can fail at a listener,
+// which says nothing of why a call has to wait.
+func (r *reporter) failure(e transport.Event, dialled bool) {
 	r.mu.Lock()
-	r.attempts[e.Endpoint] = attempt{e.Err, time.Now()}
+	if dialled {
+		r.attempts[e.Endpoint] = attempt{notEOF(e.Err), time.Now()}
+	}
 	r.mu.Unlock()
-	r.emit(e, attemptFailed, true)
+	r.emit(e, notice.AttemptFailed, true)
 }
 
 // connect ends a dialler's episodes. A listener's may well be another peer's.
@@ -59,24 +65,24 @@ func (r *reporter) connect(e transport.Event, dialled bool) {
 	r.mu.Lock()
 	delete(r.attempts, e.Endpoint)
 	maps.DeleteFunc(r.episodes, func(ep episode, _ time.Time) bool {
-		return dialled && ep.what == attemptFailed && ep.endpoint == e.Endpoint
+		return dialled && ep.what == notice.AttemptFailed && ep.endpoint == e.Endpoint
 	})
 	r.mu.Unlock()
-	r.emit(e, "", false)
+	r.emit(e, notice.Notice{}, false)
 }
 
 // disconnect reports the end of a link. To a publisher, a subscriber that
 // leaves is no trouble, however it does so.
 func (r *reporter) disconnect(e transport.Event, receiving bool) {
 	switch {
-	case errors.Is(e.Err, outbox.ErrStalled), errors.Is(e.Err, wire.ErrTalked):
-		r.emit(e, "dropped a peer", true)
+	case errors.Is(e.Err, outbox.ErrCutOff), errors.Is(e.Err, plain.ErrTalked):
+		r.emit(e, notice.DroppedPeer, true)
 	default:
-		r.emit(e, "link broke, so messages may be missing", receiving && e.Err != nil)
+		r.emit(e, notice.LinkBroke, receiving && e.Err != nil)
 	}
 }
 
-func (r *reporter) emit(e transport.Event, what string, trouble bool) {
+func (r *reporter) emit(e transport.Event, what notice.Notice, trouble bool) {
 	attrs := []slog.Attr{slog.String("endpoint", e.Endpoint)}
 	if e.Peer.Addr != e.Endpoint {
 		attrs = append(attrs, slog.String("peer", e.Peer.Addr))
@@ -85,9 +91,9 @@ func (r *reporter) emit(e transport.Event, what string, trouble bool) {
 		attrs = append(attrs, slog.Any("cause", e.Err))
 	}
 	if !trouble {
-		r.log.LogAttrs(context.Background(), slog.LevelDebug, "mangrove: "+string(e.Kind), attrs...)
+		notice.Notice{Text: string(e.Kind)}.Log(r.log, slog.LevelDebug, attrs...)
 	} else if r.begins(episode{what, e.Endpoint, root(e.Err).Error()}) {
-		r.log.LogAttrs(context.Background(), slog.LevelWarn, "mangrove: "+what, attrs...)
+		what.Log(r.log, slog.LevelWarn, attrs...)
 	}
 	if r.onEvent != nil {
 		r.calling.Lock()
@@ -119,13 +125,13 @@ func (r *reporter) begins(e episode) bool {
 
 func (r *reporter) trouble(t outbox.Trouble) {
 	if t&outbox.Discarded != 0 {
-		r.log.Warn("mangrove: no subscriber is connected, so messages are discarded; call WaitSubscribers first, or set Config.Backlog")
+		notice.Discarding.Log(r.log, slog.LevelWarn)
 	}
-	if t&outbox.Dropped != 0 && r.begins(episode{what: "drop"}) {
-		r.log.Warn("mangrove: a subscriber lags, and skips messages")
+	if t&outbox.Dropped != 0 && r.begins(episode{what: notice.Skipping}) {
+		notice.Skipping.Log(r.log, slog.LevelWarn)
 	}
 	if t&outbox.Evicted != 0 {
-		r.log.Warn("mangrove: retained values exceed Config.RetainBytes, so the least recently published are forgotten")
+		notice.Evicting.Log(r.log, slog.LevelWarn)
 	}
 }
 
@@ -142,13 +148,20 @@ func (r *reporter) failing() error {
 	return latest.cause
 }
 
-// explain adds to a context's error why the call may have had to wait.
-func (r *reporter) explain(err error) error {
-	if err != context.DeadlineExceeded && err != context.Canceled { //nolint:errorlint // only the context's own error
-		return err
-	}
-	if cause := r.failing(); cause != nil {
-		return fmt.Errorf("%w; the last connection attempt failed: %w", err, cause)
+// Explain adds to a context's error why the call may have had to wait.
+func (s *Socket) Explain(err error) error {
+	if err == context.DeadlineExceeded || err == context.Canceled { //nolint:errorlint // only the context's own error
+		if cause := s.report.failing(); cause != nil {
+			return &notice.WaitError{Ended: err, Attempt: cause}
+		}
 	}
 	return err
+}
+
+// notEOF keeps a cause from making another error read as a clean end.
+func notEOF(cause error) error {
+	if errors.Is(cause, io.EOF) {
+		return errors.New(cause.Error())
+	}
+	return cause
 }

@@ -14,7 +14,7 @@ func (s *Socket) Send(ctx context.Context, topic string, payload []byte) error {
 		return err
 	}
 	prefix := s.header
-	if s.cfg.Format.Plain(topic) {
+	if s.cfg.Format.Simple(topic) {
 		prefix = wire.Prefix{Text: topic, Sep: s.cfg.Format.Sep, HasSep: true}
 	} else if !s.isPair() {
 		var err error
@@ -26,7 +26,7 @@ func (s *Socket) Send(ctx context.Context, topic string, payload []byte) error {
 		return wire.TooLarge(uint64(size), s.cfg.MaxSize)
 	}
 	if err := s.out.Append(ctx, prefix, payload); err != nil {
-		return s.report.explain(err)
+		return s.Explain(err)
 	}
 	return nil
 }
@@ -52,7 +52,7 @@ func (s *Socket) SendAll(ctx context.Context, topics []string, payload []byte) e
 	if limit := max(64<<20, s.cfg.MaxSize); total > int64(limit) {
 		return fmt.Errorf("all %d copies together: %w", len(topics), wire.TooLarge(uint64(total), limit))
 	}
-	return s.report.explain(s.out.AppendAll(ctx, prefixes, payload))
+	return s.Explain(s.out.AppendAll(ctx, prefixes, payload))
 }
 
 // Flush waits until what was accepted is written, and reports any loss since
@@ -62,7 +62,7 @@ func (s *Socket) Flush(ctx context.Context) error {
 		return ErrClosed
 	}
 	if err := s.out.Flush(ctx); err != nil {
-		return s.report.explain(err)
+		return s.Explain(err)
 	}
 	if s.Closing() {
 		return ErrClosed // the outcome is Close's to report
@@ -77,13 +77,13 @@ func (s *Socket) BreakLinks(ctx context.Context) error {
 	}
 	broken, err := s.out.Break(ctx)
 	if err != nil {
-		return s.report.explain(err)
+		return s.Explain(err)
 	}
 	s.mu.Lock()
 	links := s.sortedLinks()
 	s.mu.Unlock()
 	for _, l := range links {
-		if slices.Contains(broken, l.cursor) {
+		if slices.Contains(broken, l.driver.Place) {
 			<-l.done // so that WaitPeers no longer counts it
 		}
 	}

@@ -19,7 +19,7 @@ import (
 	"github.com/mangrove-sp/mangrove/transport"
 )
 
-// ErrClosed is mangos's own error, so that plain sockets return what their
+// ErrClosed is mangos's own error, so that drop-in sockets return what their
 // callers compare with.
 const ErrClosed = mangos.ErrClosed
 
@@ -46,31 +46,27 @@ type Config struct {
 type Socket struct {
 	cfg    Config
 	header wire.Prefix // of each body that a pair sends or receives
-	out    *outbox.Log
-	in     *inbox.Inbox[*link]
+	out    *outbox.Outbox
+	in     *inbox.Inbox[*Link]
 	mangos mangos.Socket
-	base   *protocol
 	report reporter
-
-	// The inbox's lock guards these.
-	sieve  filter.Sieve
-	topics inbox.Topics
-	topic  string // the sieve's, safe to keep; empty until somebody needs it
 
 	ctx    context.Context // ends when no more peers are wanted
 	cancel context.CancelFunc
-	holds  sync.WaitGroup // links and attempts; added to under mu while ctx lasts
+	busy   sync.WaitGroup // links and attempts; added to under mu while ctx lasts
 
 	mu         sync.Mutex // guards all below
 	addrs      []string
 	dialled    map[string]bool // each dialled endpoint: has it had a link?
-	links      map[*link]struct{}
+	links      map[*Link]struct{}
 	newest     chan struct{} // closed when the last link to come is done
 	joined     int64
 	reconnects int64
 	changed    await.Signal // a link came, or Close began
 	closing    bool
 
+	patience  context.Context // ends when closing must wait no longer
+	hurry     context.CancelCauseFunc
 	closeOnce sync.Once
 	closeErr  error
 }
@@ -81,35 +77,37 @@ func New(cfg Config) (*Socket, error) {
 	if cfg.Link, err = cfg.WithDefaults(); err != nil {
 		return nil, err
 	}
-	s := &Socket{cfg: cfg, dialled: map[string]bool{}, links: map[*link]struct{}{}}
+	s := &Socket{cfg: cfg, dialled: map[string]bool{}, links: map[*Link]struct{}{}}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.patience, s.hurry = context.WithCancelCause(context.Background())
 	s.report.init(cfg.Link)
 	if cfg.Protocol != Sub {
 		s.out = outbox.New(outbox.Config{
 			Limit: cfg.SendBuffer, Stall: cfg.StallTimeout, Drop: cfg.Drop, Retain: cfg.Retain,
-			Hold: cfg.Backlog || s.isPair(), Strict: s.isPair(), Notify: s.report.trouble,
+			Backlog: cfg.Backlog || s.isPair(), Strict: s.isPair(), Notify: s.report.trouble,
 		})
-	}
-	if cfg.Protocol != Pub {
-		s.in = inbox.New[*link]()
-	}
-	if s.isPair() {
-		s.cfg.Format.Raw = true
-		s.sieve.Edit().Add(filter.Pattern{Prefix: true})
 	}
 	if cfg.Protocol == Pair1 {
 		s.header.Text = "\x00\x00\x00\x01" // the hop count
 	}
-	s.sieve.Format, s.sieve.Header = s.cfg.Format, s.header.Len()
-	s.base = &protocol{s: s}
-	s.mangos = mangosproto.MakeSocket(s.base)
+	s.cfg.Format.Raw = cfg.Format.Raw || s.isPair()
+	if cfg.Protocol != Pub {
+		s.in = inbox.New[*Link](s.cfg.Format, s.header.Len())
+	}
+	if s.isPair() {
+		s.Edit(func(set *filter.Set) { set.Add(filter.Pattern{Prefix: true}) })
+	}
+	s.mangos = mangosproto.MakeSocket(protocol{s})
 	return s, s.mangos.SetOption(mangos.OptionMaxRecvSize, cfg.MaxSize)
 }
 
 func (s *Socket) isPair() bool { return s.cfg.Protocol.Self == s.cfg.Protocol.Peer }
 
-// Link returns the settings in force.
-func (s *Socket) Link() transport.Link { return s.cfg.Link }
+// Config returns the settings in force.
+func (s *Socket) Config() Config { return s.cfg }
+
+// Mangos returns the mangos socket that runs the endpoints.
+func (s *Socket) Mangos() mangos.Socket { return s.mangos }
 
 // WaitPeers waits until n peers are connected.
 func (s *Socket) WaitPeers(ctx context.Context, n int) error {
@@ -122,7 +120,7 @@ func (s *Socket) WaitPeers(ctx context.Context, n int) error {
 			return nil
 		}
 		if err := s.changed.Wait(ctx, &s.mu); err != nil {
-			return s.report.explain(err)
+			return s.Explain(err)
 		}
 	}
 	return ErrClosed
@@ -135,44 +133,50 @@ func (s *Socket) Closing() bool {
 	return s.closing
 }
 
-// Shutdown delivers what was accepted and closes the socket. When ctx ends
-// first, it breaks the links. Every call returns the same result.
+// Shutdown delivers what was accepted and closes the socket. When the context
+// of any call ends first, it breaks the links. Every call returns the same result.
 func (s *Socket) Shutdown(ctx context.Context) error {
-	s.closeOnce.Do(func() {
-		s.mu.Lock()
-		s.closing = true
-		s.changed.Broadcast()
-		s.mu.Unlock()
-		// A closed inbox discards input, which a peer takes for delivery. If the
-		// links are to be broken anyway, that comes first.
-		if s.in != nil && ctx.Err() == nil {
-			s.in.Close(ErrClosed)
-		}
-		// The endpoints stay open while the log drains: a peer may still come for it.
-		if s.out != nil {
-			s.out.Refuse(ErrClosed)
-			s.out.Drain(ctx)
-		}
-		links := s.stopAttaching()
-		if s.out != nil {
-			s.out.Finish(ctx)
-			s.closeErr = s.takeLoss()
-		}
-		if s.in != nil {
-			s.in.Close(ErrClosed)
-		}
-		for _, l := range links {
-			_ = l.stream.Close() // only a subscriber's are still open
-		}
-		// mangos deadlocks if it closes a pipe that it is just adding.
-		s.holds.Wait()
-		_ = s.mangos.Close() // its only error would be our protocol's
-	})
+	if ctx.Err() != nil {
+		s.hurry(context.Cause(ctx))
+	}
+	defer context.AfterFunc(ctx, func() { s.hurry(context.Cause(ctx)) })()
+	s.closeOnce.Do(func() { s.close(s.patience) })
 	return s.closeErr
 }
 
+func (s *Socket) close(ctx context.Context) {
+	s.mu.Lock()
+	s.closing = true
+	s.changed.Broadcast()
+	s.mu.Unlock()
+	// A closed inbox discards input, which a peer takes for delivery. If the
+	// links are to be broken anyway, that comes first.
+	if s.in != nil && ctx.Err() == nil {
+		s.in.Close(ErrClosed)
+	}
+	// The endpoints stay open while the outbox drains: a peer may still come for it.
+	if s.out != nil {
+		s.out.Refuse(ErrClosed)
+		s.out.Drain(ctx)
+	}
+	links := s.stopAttaching()
+	if s.out != nil {
+		s.out.Finish(ctx)
+		s.closeErr = s.takeLoss()
+	}
+	if s.in != nil {
+		s.in.Close(ErrClosed)
+	}
+	for _, l := range links {
+		l.driver.Close(nil) // only a subscriber's are still open
+	}
+	// mangos deadlocks if it closes a pipe that it is just adding.
+	s.busy.Wait()
+	_ = s.mangos.Close() // its only error would be our protocol's
+}
+
 // stopAttaching ends all dialling and listening, and returns the last links.
-func (s *Socket) stopAttaching() []*link {
+func (s *Socket) stopAttaching() []*Link {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.cancel()
@@ -187,5 +191,5 @@ func (s *Socket) takeLoss() error {
 	if attempt := s.report.failing(); attempt != nil && !errors.Is(loss.Cause, attempt) {
 		loss.Cause = fmt.Errorf("%w (%w)", loss.Cause, attempt)
 	}
-	return &transport.LossError{Messages: loss.Messages, Bytes: loss.Bytes, Cause: loss.Cause}
+	return &transport.LossError{Messages: loss.Messages, Bytes: loss.Bytes, Cause: notEOF(loss.Cause)}
 }

@@ -24,13 +24,13 @@ func (s *Socket) Stats() transport.Stats {
 	stats.Traffic = traffic(sent.Counts, received)
 	stats.Discarded, stats.Evicted, stats.CutOff = sent.Discarded, sent.Evicted, sent.CutOff
 	for _, l := range links {
-		if l.cursor != nil {
-			sent.Counts = l.cursor.Counts()
+		if l.driver.Place != nil {
+			sent.Counts = l.driver.Place.Counts()
 		}
-		if l.source != nil {
-			received = l.source.Counts()
+		if l.driver.Source != nil {
+			received = l.driver.Source.Counts()
 		}
-		stats.Peers = append(stats.Peers, transport.PeerStats{Peer: l.peer, Traffic: traffic(sent.Counts, received)})
+		stats.Peers = append(stats.Peers, transport.PeerStats{Peer: l.Peer, Traffic: traffic(sent.Counts, received)})
 	}
 	return stats
 }

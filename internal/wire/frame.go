@@ -15,6 +15,9 @@ const (
 	IPCHead = Head + 1 // IPCMark, then the length
 )
 
+// MaxSize is the most that a limit on bodies can be.
+const MaxSize = 1 << 30
+
 // IPCMark opens each frame on ipc.
 const IPCMark = 1
 

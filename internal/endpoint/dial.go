@@ -1,0 +1,96 @@
+package endpoint
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+
+	"go.nanomsg.org/mangos/v3"
+
+	"github.com/mangrove-sp/mangrove/internal/netconn"
+)
+
+// A dialer makes one attempt for each call. mangos does the repeating.
+type dialer struct{ *endpoint }
+
+func (d dialer) Dial() (mangos.TranPipe, error) {
+	release, ok := d.owner.Enlist()
+	if !ok {
+		return nil, mangos.ErrClosed
+	}
+	c, err := d.connect()
+	if err != nil {
+		defer release()
+		return nil, d.dialFailed(err)
+	}
+	return newPipe(c, d.stock, release), nil
+}
+
+func (d dialer) connect() (*Arrival, error) {
+	s := d.settings()
+	ctx, cancel := context.WithTimeout(d.owner.Context(), s.HandshakeTimeout)
+	defer cancel()
+	var raw net.Conn
+	var err error
+	if d.addr.Network == "unix" {
+		raw, err = netconn.DialIPC(ctx, d.addr.Path)
+	} else {
+		raw, err = d.dialTCP(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return d.shake(ctx, raw, s, nil)
+}
+
+func (d dialer) dialTCP(ctx context.Context) (net.Conn, error) {
+	var nd net.Dialer
+	if source := d.addr.Source; source != "" && source != "*" {
+		local, err := net.ResolveTCPAddr(d.addr.Network, net.JoinHostPort(hostOfInterface(source, d.addr.Network), "0"))
+		if err != nil {
+			return nil, fmt.Errorf("source address: %w", err)
+		}
+		nd.LocalAddr = local
+	}
+	return nd.DialContext(ctx, d.addr.Network, d.addr.HostPort())
+}
+
+// dialFailed reports an attempt and returns the error for mangos, which
+// compares errors with == and stops dialling at ErrClosed.
+func (e *endpoint) dialFailed(err error) error {
+	if e.owner.Context().Err() != nil {
+		return mangos.ErrClosed
+	}
+	e.owner.Failed(e.addr.String(), e.addr.String(), true, err)
+	return bare(err, mangos.ErrBadProto, mangos.ErrBadHeader, mangos.ErrConnRefused)
+}
+
+// bare returns the first sentinel that err matches, or else err.
+func bare(err error, sentinels ...error) error {
+	for _, sentinel := range sentinels {
+		if errors.Is(err, sentinel) {
+			return sentinel
+		}
+	}
+	return err
+}
+
+// hostOfInterface turns an interface name, which nanomsg allows for a local
+// address, into one of its IP addresses. Anything else is returned as it is.
+func hostOfInterface(host, network string) string {
+	if host == "" || net.ParseIP(host) != nil {
+		return host
+	}
+	nic, err := net.InterfaceByName(host)
+	if err != nil {
+		return host
+	}
+	addrs, _ := nic.Addrs() // without addresses, the name fails to resolve
+	for _, a := range addrs {
+		if ip, ok := a.(*net.IPNet); ok && (ip.IP.To4() == nil) == (network == "tcp6") {
+			return ip.IP.String()
+		}
+	}
+	return host
+}

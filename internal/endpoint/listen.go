@@ -1,0 +1,236 @@
+package endpoint
+
+import (
+	"container/list"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"go.nanomsg.org/mangos/v3"
+
+	"github.com/mangrove-sp/mangrove/internal/netconn"
+	"github.com/mangrove-sp/mangrove/internal/stream"
+)
+
+// A listener shakes hands with many peers at once, so that a silent one
+// delays nobody. It is safe for concurrent use.
+type listener struct {
+	*endpoint
+	ctx    context.Context
+	cancel context.CancelFunc
+	pipes  chan mangos.TranPipe
+	work   sync.WaitGroup
+	budget *stream.Budget
+
+	mu       sync.Mutex // guards all below
+	url      string
+	peers    int
+	pending  list.List      // of context.CancelCauseFunc, one a handshake, oldest first
+	mux      *http.ServeMux // set once a stock program has asked for it
+	embedded bool           // a stock program serves this listener from its own HTTP server
+}
+
+func newListener(e *endpoint) *listener {
+	l := &listener{endpoint: e, pipes: make(chan mangos.TranPipe), url: e.addr.String(), budget: stream.NewBudget(e.settings().StallTimeout)}
+	l.ctx, l.cancel = context.WithCancel(e.owner.Context())
+	return l
+}
+
+func (l *listener) Listen() error {
+	s := l.settings()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.ctx.Err() != nil {
+		return mangos.ErrClosed
+	}
+	if l.embedded {
+		return nil
+	}
+	ln, err := l.bind(s)
+	if err != nil {
+		return err
+	}
+	if l.mux != nil {
+		l.work.Go(func() { l.serveMux(ln, s) })
+	} else {
+		l.work.Go(func() { l.acceptLoop(ln) })
+	}
+	l.work.Go(func() {
+		<-l.ctx.Done()
+		_ = ln.Close()
+	})
+	return nil
+}
+
+func (l *listener) bind(s Settings) (net.Listener, error) {
+	a := l.addr
+	switch {
+	case a.Network == "unix":
+		return netconn.ListenIPC(l.ctx, a.Path, s.IPC)
+	case a.TLS && s.TLS == nil:
+		return nil, mangos.ErrTLSNoConfig
+	case a.TLS && len(s.TLS.Certificates) == 0 && s.TLS.GetCertificate == nil && s.TLS.GetConfigForClient == nil:
+		return nil, mangos.ErrTLSNoCert
+	case a.Source != "":
+		return nil, errors.New("only a dialler has a source address")
+	}
+	a.Host = hostOfInterface(a.Host, a.Network)
+	ln, err := new(net.ListenConfig).Listen(l.ctx, a.Network, a.HostPort())
+	if err != nil {
+		return nil, err
+	}
+	_, a.Port, _ = net.SplitHostPort(ln.Addr().String())
+	l.url = a.String()
+	return ln, nil
+}
+
+var errCrowded = errors.New("the handshake had to make way for newer ones")
+
+func (l *listener) acceptLoop(ln net.Listener) {
+	const shortest, longest = time.Millisecond, 200 * time.Millisecond
+	pause := shortest
+	for {
+		raw, err := ln.Accept()
+		if err == nil {
+			pause = shortest
+			l.welcome(raw)
+			continue
+		}
+		if l.ctx.Err() != nil {
+			return
+		}
+		// Most likely descriptors have run out. A peer that is still shaking
+		// hands has one to give; otherwise only time helps.
+		l.owner.Failed(l.Address(), l.Address(), false, err)
+		l.mu.Lock()
+		if l.evictOldest() {
+			pause = shortest
+		}
+		l.mu.Unlock()
+		select {
+		case <-time.After(pause):
+			pause = min(2*pause, longest)
+		case <-l.ctx.Done():
+		}
+	}
+}
+
+func (l *listener) evictOldest() bool {
+	oldest := l.pending.Front()
+	if oldest != nil {
+		l.pending.Remove(oldest).(context.CancelCauseFunc)(errCrowded)
+	}
+	return oldest != nil
+}
+
+// welcome starts the handshake with a new connection.
+func (l *listener) welcome(raw net.Conn) {
+	const fewestPending = 128
+	s := l.settings()
+	release, ok := l.owner.Enlist()
+	if !ok {
+		_ = raw.Close()
+		return
+	}
+	ctx, evict := context.WithCancelCause(l.ctx)
+	l.mu.Lock()
+	if l.pending.Len() >= max(s.MaxPeers, fewestPending) {
+		l.evictOldest()
+	}
+	place := l.pending.PushBack(evict)
+	seat := &seat{l: l, limit: s.MaxPeers}
+	if s.OnePeer {
+		seat.limit = 1
+	}
+	seat.plenty = l.peers+l.pending.Len() < seat.limit
+	l.mu.Unlock()
+
+	go func() {
+		addr := l.peerAddr(raw) // while it is open
+		ctx, cancel := context.WithTimeout(ctx, s.HandshakeTimeout)
+		c, err := l.shake(ctx, raw, s, seat)
+		cancel()
+		evict(nil)
+		l.mu.Lock()
+		l.pending.Remove(place)
+		l.mu.Unlock()
+		leave := func() {
+			seat.leave()
+			release()
+		}
+		if err != nil {
+			if l.ctx.Err() == nil {
+				l.owner.Failed(l.Address(), addr, false, err)
+			}
+			leave()
+			return
+		}
+		p := newPipe(c, l.stock, leave)
+		select {
+		case l.pipes <- p:
+		case <-l.ctx.Done():
+			_ = p.Close()
+		}
+	}()
+}
+
+// A seat is one connection's claim to be a peer of a listener.
+type seat struct {
+	l      *listener
+	limit  int
+	plenty bool // there is a seat for every connection that is shaking hands
+	taken  bool
+}
+
+func (s *seat) take() error {
+	s.l.mu.Lock()
+	defer s.l.mu.Unlock()
+	switch {
+	case s.l.peers < s.limit:
+		s.l.peers++
+		s.taken = true
+		return nil
+	case s.limit == 1:
+		return errHasPeer
+	}
+	return fmt.Errorf("the listener has its limit of %d peers", s.limit)
+}
+
+var errHasPeer = errors.New("the listener already has a peer")
+
+func (s *seat) leave() {
+	s.l.mu.Lock()
+	defer s.l.mu.Unlock()
+	if s.taken {
+		s.l.peers--
+	}
+}
+
+// Accept fails only when the listener is closed, because mangos sleeps after
+// any other error.
+func (l *listener) Accept() (mangos.TranPipe, error) {
+	select {
+	case p := <-l.pipes:
+		return p, nil
+	case <-l.ctx.Done():
+		return nil, mangos.ErrClosed
+	}
+}
+
+func (l *listener) Address() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.url
+}
+
+func (l *listener) Close() error {
+	l.mu.Lock()
+	l.cancel() // under the lock, so that Listen starts nothing after the wait has begun
+	l.mu.Unlock()
+	l.work.Wait()
+	return nil
+}

@@ -1,0 +1,135 @@
+package endpoint
+
+import (
+	"crypto/tls"
+	"io/fs"
+	"sync"
+	"time"
+
+	"go.nanomsg.org/mangos/v3"
+
+	"github.com/mangrove-sp/mangrove/internal/address"
+	"github.com/mangrove-sp/mangrove/internal/netconn"
+	"github.com/mangrove-sp/mangrove/internal/wire"
+)
+
+// Option names of the stock ipc and ws transports. Importing those packages
+// for the constants would register them.
+const (
+	optionIPCMode     = "UNIX-IPC-CHMOD"
+	optionIPCOwner    = "UNIX-IPC-OWNER"
+	optionIPCGroup    = "UNIX-IPC-GROUP"
+	optionPipeACL     = "WIN-IPC-SECURITY-DESCRIPTOR"
+	optionPipeInput   = "WIN-IPC-INPUT-BUFFER-SIZE"
+	optionPipeOutput  = "WIN-IPC-OUTPUT-BUFFER-SIZE"
+	optionCheckOrigin = "WEBSOCKET-CHECKORIGIN"
+	optionMux         = "WEBSOCKET-MUX"
+	optionHandler     = "WEBSOCKET-HANDLER"
+)
+
+// Settings are those fields of transport.Link that concern an endpoint, and
+// what only mangos options can say.
+type Settings struct {
+	TLS                            *tls.Config
+	Origins                        []string
+	IPC                            netconn.IPC
+	MaxSize, MaxPeers              int
+	OnePeer                        bool // a pair's
+	HandshakeTimeout, StallTimeout time.Duration
+
+	keepAlive     bool
+	keepAliveTime time.Duration
+	noDelay       bool
+	checkOrigin   bool
+}
+
+// options serve an endpoint's SetOption and GetOption. They are safe for
+// concurrent use.
+type options struct {
+	mu      sync.Mutex
+	current Settings
+	byName  map[string]option
+}
+
+// An option's value is untyped because mangos's is.
+type option struct {
+	get func() any
+	set func(any) bool
+}
+
+func bind[T any](field *T) option {
+	return option{
+		get: func() any { return *field },
+		set: func(value any) bool {
+			v, ok := value.(T)
+			if ok {
+				*field = v
+			}
+			return ok
+		},
+	}
+}
+
+func newOptions(addr address.Address, initial Settings) *options {
+	o := &options{current: initial}
+	s := &o.current
+	s.keepAlive, s.noDelay, s.checkOrigin, s.IPC.UID, s.IPC.GID = true, true, true, -1, -1
+	o.byName = map[string]option{mangos.OptionMaxRecvSize: bind(&s.MaxSize)}
+	if addr.Network == "unix" {
+		mode := bind(&s.IPC.Mode)
+		o.byName[optionIPCMode] = option{mode.get, func(value any) bool {
+			if bits, ok := value.(uint32); ok {
+				value = fs.FileMode(bits)
+			}
+			m, ok := value.(fs.FileMode)
+			return ok && m == m.Perm() && mode.set(m)
+		}}
+		o.byName[optionIPCOwner], o.byName[optionIPCGroup] = bind(&s.IPC.UID), bind(&s.IPC.GID)
+		o.byName[optionPipeACL] = bind(&s.IPC.PipeACL)
+		o.byName[optionPipeInput], o.byName[optionPipeOutput] = bind(&s.IPC.PipeInput), bind(&s.IPC.PipeOutput)
+		return o
+	}
+	o.byName[mangos.OptionKeepAlive] = bind(&s.keepAlive)
+	o.byName[mangos.OptionKeepAliveTime] = bind(&s.keepAliveTime)
+	o.byName[mangos.OptionNoDelay] = bind(&s.noDelay) // recorded and without effect, as in stock mangos
+	if addr.TLS || addr.WS {
+		o.byName[mangos.OptionTLSConfig] = bind(&s.TLS)
+	}
+	if addr.WS {
+		o.byName[optionCheckOrigin] = bind(&s.checkOrigin)
+	}
+	return o
+}
+
+func (o *options) SetOption(name string, value any) error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	opt, ok := o.byName[name]
+	switch {
+	case !ok:
+		return mangos.ErrBadOption
+	case !opt.set(value):
+		return mangos.ErrBadValue
+	}
+	return nil
+}
+
+func (o *options) GetOption(name string) (any, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if opt, ok := o.byName[name]; ok {
+		return opt.get(), nil
+	}
+	return nil, mangos.ErrBadOption
+}
+
+// settings returns the values for a new link.
+func (o *options) settings() Settings {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	s := o.current
+	if s.MaxSize <= 0 || s.MaxSize > wire.MaxSize { // mangos means "no limit" by 0
+		s.MaxSize = wire.MaxSize
+	}
+	return s
+}

@@ -1,0 +1,94 @@
+package interop
+
+import (
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"go.nanomsg.org/mangos/v3"
+
+	. "github.com/mangrove-sp/mangrove/internal/testkit"
+	"github.com/mangrove-sp/mangrove/pair"
+	"github.com/mangrove-sp/mangrove/pubsub"
+)
+
+func dropIn(t *testing.T, kind func() (mangos.Socket, error)) mangos.Socket {
+	t.Helper()
+	sock, err := kind()
+	OK(t, errors.Join(err, sock.SetOption(mangos.OptionRecvDeadline, Patience)))
+	t.Cleanup(func() { _ = sock.Close() })
+	return sock
+}
+
+func TestDropInsDeliverABurstAndClose(t *testing.T) {
+	Each(t, All, func(t *testing.T, url string) {
+		options := map[string]any{}
+		if (scene{url: url}).secure() {
+			options[mangos.OptionTLSConfig] = TLS()
+		}
+		quiet := pubsub.Config{Link: pubsub.Link{Logger: Link().Logger}}
+		quietPair := pair.Config{Link: quiet.Link}
+		for _, kinds := range [][2]func() (mangos.Socket, error){{quiet.NewPubSocket, quiet.NewSubSocket}, {quietPair.NewSocket, quietPair.NewSocket}} {
+			from, to := dropIn(t, kinds[0]), dropIn(t, kinds[1])
+			_ = to.SetOption(mangos.OptionSubscribe, []byte{0}) // where it is a SUB
+			OK(t, errors.Join(to.ListenOptions(url, options), from.DialOptions(url, options)))
+			sent := Go(t, func() (err error) {
+				for n := 0; n < 30_000 && err == nil; n++ {
+					err = from.Send(Payload(n, 100))
+				}
+				return errors.Join(err, from.Close())
+			})
+			for n := range 30_000 {
+				m, err := to.RecvMsg()
+				if OK(t, errors.Join(err, Is(m.Body, n, 100))); m.Pipe.Address() != url {
+					t.Fatalf("the pipe's address is %s", m.Pipe.Address())
+				}
+			}
+			sent()
+			OK(t, to.Close())
+		}
+	})
+}
+
+func TestDropInsFeelLikeStockOnes(t *testing.T) {
+	t.Parallel()
+	p, s, lonely := dropIn(t, pubsub.NewPubSocket), dropIn(t, pubsub.NewSubSocket), dropIn(t, pair.NewSocket)
+	l, err := s.NewListener("tcp://127.0.0.1:0", nil)
+	OK(t, errors.Join(err, l.Listen()))
+	d, err := p.NewDialer(l.Address(), nil)
+	OK(t, errors.Join(err, d.Dial(), s.SetOption(mangos.OptionSubscribe, "ab"), s.SetOption(mangos.OptionReadQLen, 7)))
+	OK(t, errors.Join(p.Send([]byte("a|no")), p.Send([]byte("abc|yes"))))
+	if body, err := s.Recv(); err != nil || string(body) != "abc|yes" || !strings.HasPrefix(d.Address(), "tcp://") {
+		t.Errorf("got %q, %v through %s", body, err, d.Address())
+	}
+
+	OK(t, errors.Join(s.SetOption(mangos.OptionRecvDeadline, time.Millisecond), lonely.SetOption(mangos.OptionSendDeadline, 50*time.Millisecond)))
+	_, recvTimeout := s.Recv()
+	_, wrongWay := p.Recv()
+	var sendTimeout error
+	for sendTimeout == nil {
+		sendTimeout = lonely.Send(make([]byte, 100_000))
+	}
+	for i, c := range []struct{ got, want error }{
+		{recvTimeout, mangos.ErrRecvTimeout},
+		{sendTimeout, mangos.ErrSendTimeout},
+		{wrongWay, mangos.ErrProtoOp},
+		{s.Send(nil), mangos.ErrProtoOp},
+		{s.SetOption(mangos.OptionUnsubscribe, "never"), mangos.ErrBadValue},
+		{s.SetOption(mangos.OptionUnsubscribe, []byte("ab")), nil},
+		{p.SetOption(mangos.OptionSubscribe, ""), mangos.ErrBadOption},
+		{p.Dial("nonsense://x"), mangos.ErrBadTran},
+		{p.Close(), nil},
+		{p.Close(), mangos.ErrClosed},
+		{p.Send(nil), mangos.ErrClosed},
+	} {
+		if c.got != c.want { //nolint:errorlint // mangos programs compare like this
+			t.Errorf("case %d: got %v, want %v", i, c.got, c.want)
+		}
+	}
+	// A peer takes the backlog, so that Close need not wait for one.
+	url := URL(t, "inproc")
+	OK(t, errors.Join(lonely.Listen(url), dropIn(t, pair.Config{Link: Link()}.NewSocket).Dial(url)))
+	defer lonely.Close()
+}

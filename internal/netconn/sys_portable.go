@@ -1,0 +1,19 @@
+//go:build !linux && !darwin
+
+package netconn
+
+import "time"
+
+// Here every write is left to the writer, and every wait to the runtime.
+
+type attempt struct{}
+
+// AwaitInput leaves the waiting to Read.
+func (*Conn) AwaitInput(func()) error { return nil }
+
+// HungUp is unknown here.
+func (*Conn) HungUp() bool { return false }
+
+func (*Conn) writeOnce(_, _ []byte) int         { return 0 }
+func (*Conn) readableWithin(time.Duration) bool { return true }
+func (*Conn) writableWithin(time.Duration) bool { return false }

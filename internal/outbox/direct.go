@@ -1,0 +1,86 @@
+package outbox
+
+import (
+	"context"
+	"encoding/binary"
+	"time"
+
+	"github.com/mangrove-sp/mangrove/internal/wire"
+)
+
+// This file has the two ways in which a sender writes to a lone idle link itself.
+
+const (
+	// A message that finds the link idle for this long is not part of a burst.
+	loneAfter = 3 * time.Microsecond
+	// For a message this large, the copy into the log costs more than a write of its own.
+	bypassFrom = 32 << 10
+)
+
+var epoch = time.Now()
+
+// wake gets new frames on their way. The caller writes a lone message itself,
+// which saves a switch of goroutines. In a burst that would cost a system call
+// for each message, so there the drivers take over and send whatever has
+// gathered each time they are free.
+func (o *Outbox) wake() {
+	if p := o.sleepers[0]; len(o.places) == 1 && (o.log.End.Bytes-p.cursor.At.Bytes >= bypassFrom || time.Since(epoch)-p.idleAt > loneAfter) {
+		if p.take() && p.offered(p.driver.Offer(p.flight.run, nil)) {
+			return
+		}
+	}
+	for _, p := range o.sleepers {
+		p.bell.Ring()
+	}
+	clear(o.sleepers)
+	o.sleepers = o.sleepers[:0]
+}
+
+// offered books an offer of the flight, and reports whether the link is idle again.
+func (p *Place) offered(outcome wire.Outcome) (idle bool) {
+	switch outcome {
+	case wire.Begun:
+		p.flight.run.Buf.Release()
+		p.flight.run = wire.Run{}
+	case wire.Sent:
+		p.wrote(nil)
+		idle, p.idleAt = !p.take(), time.Since(epoch)
+	}
+	return idle
+}
+
+// bypass writes a message from the caller's memory if the one link is idle.
+// The log can do without its bytes, because the link owns what it has not yet
+// sent, and no other peer will ask for them. After false the caller appends it.
+func (o *Outbox) bypass(prefix wire.Prefix, payload []byte) bool {
+	if len(o.places) != 1 || len(o.sleepers) == 0 || o.retained != nil {
+		return false
+	}
+	p, head, size := o.sleepers[0], wire.NewRun(wire.Head+prefix.Len()), prefix.Len()+len(payload)
+	defer head.Buf.Release()
+	head.Add(prefix, nil)
+	binary.BigEndian.PutUint64(head.Data, uint64(size))
+	outcome := p.driver.Offer(head, payload)
+	if o.watch.declined = outcome == wire.Declined; o.watch.declined {
+		return false
+	}
+	o.log.Pass()
+	o.log.Seek(&p.cursor, o.log.End.Seq)
+	o.raiseFloor(o.log.End.Seq)
+	if p.flight = (flight{count: 1, bytes: int64(size)}); !p.offered(outcome) {
+		p.rouse()
+	}
+	return true
+}
+
+// letDrain gives the driver a moment to catch up, after a wait for room. A fast
+// sender would otherwise keep the log full, and never find the link idle again.
+func (o *Outbox) letDrain(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, time.Millisecond)
+	defer cancel()
+	o.watch.flushing++
+	defer func() { o.watch.flushing-- }()
+	for !o.watch.declined && o.retained == nil && len(o.places) == 1 && len(o.sleepers) == 0 && o.moved.Wait(ctx, &o.mu) == nil {
+		continue
+	}
+}

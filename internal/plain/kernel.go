@@ -1,0 +1,139 @@
+package plain
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/mangrove-sp/mangrove/internal/await"
+	"github.com/mangrove-sp/mangrove/internal/netconn"
+	"github.com/mangrove-sp/mangrove/internal/stream"
+	"github.com/mangrove-sp/mangrove/internal/wire"
+)
+
+var vanishAfter = netconn.VanishAfter // shorter in tests
+
+// kernel is the line of a tcp, TLS, WebSocket or ipc stream.
+type kernel struct {
+	*stream.Conn
+	ipc         bool
+	finishing   atomic.Bool
+	once        sync.Once
+	undelivered atomic.Int64 // as found when the link ended
+	watching    atomic.Bool
+	watchdog    *time.Timer
+}
+
+// OverKernel returns the line of a connection. Its buffers are capped, or the
+// kernel would hide a slow reader's progress behind megabytes. If this end
+// sends, its death will look like a break.
+func OverKernel(c *stream.Conn, sends bool, tcpBuffer int) Line {
+	// This leaves room under Linux's default maximum for Abort to raise it.
+	const ipcBuffer = 160 << 10
+	k := &kernel{Conn: c, ipc: c.Framing() == stream.IPC}
+	if k.ipc {
+		c.Kernel.SetBuffers(ipcBuffer)
+	} else {
+		c.Kernel.SetBuffers(tcpBuffer)
+	}
+	c.Kernel.ResetOnClose(sends)
+	k.watchdog = time.AfterFunc(vanishAfter, k.checkHost)
+	k.watchdog.Stop()
+	return k
+}
+
+func (k *kernel) Write(run wire.Run) error {
+	k.watch()
+	return k.Conn.Write(run)
+}
+
+func (k *kernel) Offer(run wire.Run, tail []byte) wire.Outcome {
+	k.watch()
+	return k.Conn.Offer(run, tail)
+}
+
+// watch checks on the peer's host for as long as it owes an acknowledgement.
+// TCP sends no keep-alive probes meanwhile, and TCP_USER_TIMEOUT would also
+// end a live peer whose window is closed.
+func (k *kernel) watch() {
+	if k.Kernel.IsTCP() && !k.watching.Load() && !k.watching.Swap(true) {
+		k.watchdog.Reset(vanishAfter / 10)
+	}
+}
+
+func (k *kernel) checkHost() {
+	k.watching.Store(false)
+	if k.Kernel.Silence() >= vanishAfter {
+		k.end(fmt.Errorf("the peer's host has not answered for %v", vanishAfter))
+	} else if k.Kernel.Queued() > 0 {
+		k.watch()
+	}
+}
+
+func (k *kernel) Progress() (mark int64, undelivered int) {
+	queued := k.Kernel.Queued()
+	switch mark = k.Written() - int64(queued); {
+	case k.Context().Err() != nil || k.ipc: // what is written on ipc is in the peer's own queue
+		return mark, int(k.undelivered.Load())
+	case k.finishing.Load():
+		queued-- // the FIN
+	}
+	return mark, max(0, queued-k.Trailing())
+}
+
+// Finish waits for the peer's acknowledgement or its close, because closing
+// with unread input would reset the link and destroy what is still on its way.
+func (k *kernel) Finish() {
+	k.finishing.Store(true)
+	if k.CloseWrite() == nil && !k.ipc {
+		_ = await.Poll(k.Context(), func() bool { return netconn.CanMeasureQueue && k.Kernel.Queued() == 0 })
+	}
+}
+
+func (k *kernel) Abort() {
+	if _, undelivered := k.Progress(); k.finishing.Load() && undelivered == 0 {
+		k.end(nil) // the peer has every message, and is merely slow to say goodbye
+	} else {
+		k.end(errAborted)
+	}
+}
+
+func (k *kernel) Close(cause error) { k.end(cause) }
+
+func (k *kernel) end(cause error) {
+	k.once.Do(func() {
+		// A unix socket has no reset, so the only way to show the peer a break is
+		// to end inside a frame.
+		if cause != nil && k.ipc && !k.StopWriting() {
+			k.Kernel.SetBuffers(4 << 20)
+			_ = k.Kernel.SetWriteDeadline(time.Time{})
+			k.Kernel.TryWrite([]byte{wire.IPCMark}, nil)
+		}
+		_, undelivered := k.Progress()
+		k.undelivered.Store(int64(undelivered))
+		k.Kernel.ResetOnClose(cause != nil)
+		k.Conn.Close(cause)
+		k.watchdog.Stop()
+	})
+}
+
+// Fate waits for the writer too, which may have been given the kernel's one
+// report of a reset.
+func (k *kernel) Fate(err error) error {
+	if k.ipc && errors.Is(err, syscall.ECONNRESET) && !errors.Is(err, stream.ErrCutFrame) {
+		// On ipc this only means that the peer left some of our bytes unread.
+		k.undelivered.Store(1)
+		err = io.EOF
+	}
+	switch k.end(nil); {
+	case !errors.Is(err, io.EOF):
+		return err
+	case k.ipc:
+		return nil
+	}
+	return k.Kernel.Broken()
+}

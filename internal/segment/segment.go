@@ -1,0 +1,178 @@
+// Package segment holds the bytes of a sender's log: numbered frames in a chain
+// of recycled buffers. It has no policy and no lock; its owner has both.
+package segment
+
+import "github.com/mangrove-sp/mangrove/internal/wire"
+
+const minSize, maxSize = 4 << 10, 256 << 10
+
+// A Position lies between two messages. Seq is the number of the one before it.
+type Position struct{ Bytes, Seq int64 }
+
+// A segment is a stretch of whole frames.
+type segment struct {
+	buf           *wire.Buffer
+	data          []byte // the part of buf from start onwards
+	start         Position
+	next          *segment
+	cursors, pins int
+}
+
+// A Log keeps each segment until every cursor and pin has passed it.
+type Log struct {
+	End        Position
+	free       []byte // the unused end of the tail
+	head, tail *segment
+	largest    int
+}
+
+// New returns an empty log whose segments have up to size bytes, or one message.
+func New(size int) Log {
+	first := new(segment)
+	return Log{head: first, tail: first, largest: min(size, maxSize)}
+}
+
+// Fits reports whether Add may be called. If not, call Grow.
+func (l *Log) Fits(size int) bool { return size <= len(l.free) }
+
+// Add numbers a frame, and returns the space for it.
+func (l *Log) Add(size int) (frame []byte) {
+	frame, l.free = l.free[:size], l.free[size:]
+	l.End.Bytes += int64(size)
+	l.End.Seq++
+	return frame
+}
+
+// Grow starts a segment with room for size bytes. Segments double, so that a
+// quiet log stays small.
+func (l *Log) Grow(size int) {
+	usual := minSize
+	if l.tail.buf != nil {
+		usual = max(usual, 2*len(l.tail.buf.B)*16/17)
+	}
+	buf := wire.NewBuffer(max(size, min(usual, l.largest)))
+	l.tail.next = &segment{buf: buf, data: buf.B, start: l.End}
+	l.tail, l.free = l.tail.next, buf.B
+	l.trim()
+}
+
+// Pass numbers a message that nobody will read from the log. The log then
+// starts after it, so every cursor and pin must be moved to the end.
+func (l *Log) Pass() {
+	l.End.Seq++
+	l.tail.data, l.tail.start = l.free, l.End
+}
+
+func (l *Log) trim() {
+	for l.head != l.tail && l.head.cursors == 0 && l.head.pins == 0 {
+		l.head.buf.Release()
+		l.head = l.head.next
+	}
+}
+
+// Size is the bytes before the tail. The tail never counts, so that a message
+// of any size can be copied in while the one before it is written out.
+func (l *Log) Size() int64 { return l.tail.start.Bytes - l.head.start.Bytes }
+
+// HeadEnd is the last message of the oldest segment.
+func (l *Log) HeadEnd() int64 { return l.endOf(l.head).Seq }
+
+func (l *Log) endOf(s *segment) Position {
+	if s.next != nil {
+		return s.next.start
+	}
+	return l.End
+}
+
+// find returns the segment in which the message after seq is or will be,
+// looking from s onwards.
+func (l *Log) find(s *segment, seq int64) *segment {
+	if seq >= l.tail.start.Seq {
+		return l.tail
+	} else if s == nil || s.start.Seq > seq {
+		s = l.head
+	}
+	for s.next.start.Seq <= seq {
+		s = s.next
+	}
+	return s
+}
+
+// Locate returns the position after seq, which the log must have.
+func (l *Log) Locate(seq int64) Position {
+	if seq == l.End.Seq {
+		return l.End
+	}
+	s := l.find(nil, seq)
+	at := s.start
+	for ; at.Seq < seq; at.Seq++ {
+		at.Bytes += int64(wire.Head + wire.Length(s.data[at.Bytes-s.start.Bytes:]))
+	}
+	return at
+}
+
+// A Pin keeps messages in the log. The zero value keeps none.
+type Pin struct{ seg *segment }
+
+// Keep makes p keep all that follows seq, which the log must have.
+func (l *Log) Keep(p *Pin, seq int64) {
+	s := l.find(p.seg, seq)
+	s.pins++
+	l.Unpin(p)
+	p.seg = s
+}
+
+// Unpin makes p keep nothing.
+func (l *Log) Unpin(p *Pin) {
+	if p.seg != nil {
+		p.seg.pins--
+		p.seg = nil
+		l.trim()
+	}
+}
+
+// A Cursor reads the log, and keeps what it has not read. The zero value is
+// off the log.
+type Cursor struct {
+	At  Position
+	seg *segment
+}
+
+// Off reports whether the cursor keeps nothing, and must Seek before it reads.
+func (c *Cursor) Off() bool { return c.seg == nil }
+
+// Seek puts c after seq, which the log must have.
+func (l *Log) Seek(c *Cursor, seq int64) {
+	c.At = l.Locate(seq)
+	l.move(c, l.find(c.seg, seq))
+}
+
+// Lift takes c off the log.
+func (l *Log) Lift(c *Cursor) { l.move(c, nil) }
+
+func (l *Log) move(c *Cursor, s *segment) {
+	if c.seg != nil {
+		c.seg.cursors--
+	}
+	if c.seg = s; s != nil {
+		s.cursors++
+	}
+	l.trim()
+}
+
+// Read returns the rest of the cursor's segment, and moves the cursor past it.
+// The caller releases the buffer of a run that is not empty.
+func (l *Log) Read(c *Cursor) wire.Run {
+	if s := c.seg; s.next != nil && s.next.start.Seq <= c.At.Seq {
+		l.move(c, l.find(s, c.At.Seq))
+	}
+	s, from := c.seg, c.At
+	if c.At = l.endOf(s); c.At == from {
+		return wire.Run{}
+	}
+	data := s.data[from.Bytes-s.start.Bytes : c.At.Bytes-s.start.Bytes]
+	return wire.Run{Data: data, Head: wire.Head, Count: int(c.At.Seq - from.Seq), Buf: s.buf.Retain()}
+}
+
+// InHead reports whether c keeps the oldest segment.
+func (l *Log) InHead(c *Cursor) bool { return c.seg == l.head }
