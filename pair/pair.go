@@ -128,9 +128,10 @@ func (s *Socket) Send(ctx context.Context, payload []byte) error {
 }
 
 // Recv waits for the next message, which is yours to keep. After [ErrGap] or a
-// context's error, which consumes nothing, it can be called again.
+// context's error, which consumes nothing, it can be called again. The message
+// counts as taken at the next call, or at Drain or Close.
 func (s *Socket) Recv(ctx context.Context) ([]byte, error) {
-	_, payload, _, err := s.socket.Recv(ctx)
+	_, payload, _, _, err := s.socket.Shared().Recv(ctx)
 	if err != nil {
 		return nil, s.socket.Explain(err)
 	}
@@ -141,12 +142,17 @@ func (s *Socket) Recv(ctx context.Context) ([]byte, error) {
 // any other error. Leaving the loop loses nothing that wasn't yielded.
 func (s *Socket) Messages(ctx context.Context) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
-		for {
-			payload, err := s.Recv(ctx)
-			if err != nil && socket.Finished(err) || !yield(payload, err) || err != nil && socket.Final(err) {
-				return
+		s.socket.Loop(func(h *socket.Hand) {
+			for {
+				if _, payload, _, _, err := h.Recv(ctx); err == nil {
+					if !yield(payload, nil) {
+						return
+					}
+				} else if socket.Finished(err) || !yield(nil, s.socket.Explain(err)) || socket.Final(err) {
+					return
+				}
 			}
-		}
+		})
 	}
 }
 
@@ -164,6 +170,16 @@ func (s *Socket) WaitPeer(ctx context.Context) error { return s.socket.WaitPeers
 // for a peer if need be. It returns [ErrLost] if, since the last such report,
 // a link ended before the peer had all that was meant for it.
 func (s *Socket) Flush(ctx context.Context) error { return s.socket.Flush(ctx) }
+
+// WaitTaken waits until the peer's program has taken everything sent so far,
+// however slow it is. It returns [ErrLost] if a peer left without doing so. A
+// peer on a plain link counts as it does for Flush.
+func (s *Socket) WaitTaken(ctx context.Context) error { return s.socket.WaitTaken(ctx) }
+
+// Drain lets nothing new in, hands out what has arrived, and then ends the
+// stream as UntilClose does. Under a Name it gives back what the peer will offer
+// to this socket's successor. Send works until Close, which must still follow.
+func (s *Socket) Drain() { s.socket.Drain() }
 
 // Addr returns the socket's URL. A listener's has the real port in place of 0.
 func (s *Socket) Addr() string { return s.socket.Addrs()[0] }

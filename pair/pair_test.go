@@ -18,7 +18,7 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func config() pair.Config { return pair.Config{Link: Link()} }
+func config(t *testing.T) pair.Config { return pair.Config{Link: LinkFor(t)} }
 
 func open(t *testing.T, how func(context.Context, string) (*pair.Socket, error), url string) *pair.Socket {
 	t.Helper()
@@ -55,9 +55,9 @@ func receive(t *testing.T, sock *pair.Socket, n, end int) error {
 }
 
 func TestFullDuplex(t *testing.T) {
-	Each(t, All, func(t *testing.T, url string) {
+	Both(t, All, func(t *testing.T, url string) {
 		for _, pair1 := range []bool{false, true} {
-			a, b := linked(t, pair.Config{Link: Link(), Pair1: pair1}, url)
+			a, b := linked(t, pair.Config{Link: LinkFor(t), Pair1: pair1}, url)
 			Go(t, func() error { return send(t, a, 0, 2000) })
 			Go(t, func() error { return send(t, b, 5000, 7000) })
 			received := Go(t, func() error { return receive(t, a, 5000, 7000) })
@@ -72,8 +72,8 @@ func TestFullDuplex(t *testing.T) {
 }
 
 func TestPingPong(t *testing.T) {
-	Each(t, All, func(t *testing.T, url string) {
-		cfg := config()
+	Both(t, All, func(t *testing.T, url string) {
+		cfg := config(t)
 		cfg.UntilClose = true
 		a, b := linked(t, cfg, url)
 		echoed := Go(t, func() error {
@@ -93,12 +93,12 @@ func TestPingPong(t *testing.T) {
 }
 
 func TestCloseDeliversToAPeerThatIsStillToCome(t *testing.T) {
-	Each(t, All, func(t *testing.T, url string) {
-		early := open(t, config().Dial, url)
+	Both(t, All, func(t *testing.T, url string) {
+		early := open(t, config(t).Dial, url)
 		OK(t, send(t, early, 0, 100))
 		closed := Go(t, early.Close)
 		Eventually(t, "Close has begun", func() bool { return errors.Is(early.Flush(Within(t, 0)), pair.ErrClosed) })
-		late := open(t, config().Listen, url)
+		late := open(t, config(t).Listen, url)
 		closed()
 		OK(t, receive(t, late, 0, 100))
 	})
@@ -106,7 +106,7 @@ func TestCloseDeliversToAPeerThatIsStillToCome(t *testing.T) {
 
 func TestCloseWithNoPeerSaysWhatWasLeftAndWhy(t *testing.T) {
 	t.Parallel()
-	cfg := config()
+	cfg := config(t)
 	cfg.StallTimeout = 200 * time.Millisecond
 	sock := open(t, cfg.Dial, URL(t, "tcp"))
 	OK(t, errors.Join(sock.Send(Context(t), []byte("abc")), sock.Send(Context(t), []byte("de"))))
@@ -118,9 +118,9 @@ func TestCloseWithNoPeerSaysWhatWasLeftAndWhy(t *testing.T) {
 }
 
 func TestSecondPeerIsTurnedAway(t *testing.T) {
-	Each(t, All, func(t *testing.T, url string) {
-		listener, first := linked(t, config(), url)
-		second := open(t, config().Dial, url)
+	Both(t, All, func(t *testing.T, url string) {
+		listener, first := linked(t, config(t), url)
+		second := open(t, config(t).Dial, url)
 		OK(t, send(t, second, 100, 110))
 		Eventually(t, "the second peer knows why", func() bool {
 			err := second.Flush(Within(t, time.Millisecond))
@@ -136,7 +136,7 @@ func TestSecondPeerIsTurnedAway(t *testing.T) {
 
 func TestASilentConnectionDoesNotTakeTheSeat(t *testing.T) {
 	Each(t, Wired, func(t *testing.T, url string) {
-		cfg := config()
+		cfg := config(t)
 		cfg.HandshakeTimeout = time.Hour
 		listener := open(t, cfg.Listen, url)
 		Connect(t, url)
@@ -145,8 +145,8 @@ func TestASilentConnectionDoesNotTakeTheSeat(t *testing.T) {
 }
 
 func TestALinkThatEndsWithDataUnsentIsReported(t *testing.T) {
-	Each(t, All, func(t *testing.T, url string) {
-		a, b := linked(t, config(), url)
+	Both(t, All, func(t *testing.T, url string) {
+		a, b := linked(t, config(t), url)
 		for a.Send(Within(t, 200*time.Millisecond), make([]byte, 100_000)) == nil {
 			continue
 		}
@@ -156,13 +156,13 @@ func TestALinkThatEndsWithDataUnsentIsReported(t *testing.T) {
 			t.Fatalf("Flush: %v; stats %+v", err, a.Stats())
 		}
 		// The next peer starts afresh.
-		OK(t, errors.Join(send(t, a, 0, 5), receive(t, open(t, config().Dial, url), 0, 5), a.Close()))
+		OK(t, errors.Join(send(t, a, 0, 5), receive(t, open(t, config(t).Dial, url), 0, 5), a.Close()))
 	})
 }
 
 func TestABreakIsAGapEvenWhileWriting(t *testing.T) {
-	Each(t, []string{"tcp", "tls+tcp", "ws"}, func(t *testing.T, url string) {
-		cfg := config()
+	Both(t, []string{"tcp", "tls+tcp", "ws"}, func(t *testing.T, url string) {
+		cfg := config(t)
 		cfg.UntilClose = true
 		for range 20 { // either the reader or the writer may meet the reset
 			a, b := linked(t, cfg, url)
@@ -185,8 +185,8 @@ func TestABreakIsAGapEvenWhileWriting(t *testing.T) {
 
 // The kernel destroys undelivered output when a socket closes with unread input.
 func TestCloseDeliversWhileThePeerIsSending(t *testing.T) {
-	Each(t, All, func(t *testing.T, url string) {
-		cfg := config()
+	Both(t, All, func(t *testing.T, url string) {
+		cfg := config(t)
 		cfg.UntilClose = true
 		a, b := linked(t, cfg, url)
 		Go(t, func() error {
@@ -205,8 +205,8 @@ func TestCloseDeliversWhileThePeerIsSending(t *testing.T) {
 
 func TestPair0AgainstPair1(t *testing.T) {
 	Each(t, All, func(t *testing.T, url string) {
-		open(t, config().Listen, url)
-		other := open(t, pair.Config{Link: Link(), Pair1: true}.Dial, url)
+		open(t, config(t).Listen, url)
+		other := open(t, pair.Config{Link: LinkFor(t), Pair1: true}.Dial, url)
 		Eventually(t, "the cause is known", func() bool {
 			return strings.Contains(other.WaitPeer(Within(t, time.Millisecond)).Error(), "PAIR1 socket needs PAIR1")
 		})
@@ -218,7 +218,7 @@ func TestPair0AgainstPair1(t *testing.T) {
 
 func TestPair1MessageWithoutItsHeader(t *testing.T) {
 	t.Parallel()
-	sock := open(t, pair.Config{Link: Link(), Pair1: true}.Listen, URL(t, "tcp"))
+	sock := open(t, pair.Config{Link: LinkFor(t), Pair1: true}.Listen, URL(t, "tcp"))
 	Write(t, Greet(t, sock.Addr(), mangos.ProtoPair1), Frame("ab"), Frame("\x00\x00\x00\x01ok"))
 	_, gap := sock.Recv(Context(t))
 	if body, err := sock.Recv(Context(t)); !errors.Is(gap, pair.ErrGap) || err != nil || string(body) != "ok" || sock.Stats().Gaps != 1 {
@@ -229,8 +229,8 @@ func TestPair1MessageWithoutItsHeader(t *testing.T) {
 func TestCloseRacesEveryCall(t *testing.T) {
 	t.Parallel()
 	for round := range 1000 {
-		cfg, url, ctx := config(), URL(t, All[round%len(All)]), Context(t)
-		cfg.StallTimeout = 2 * time.Millisecond
+		cfg, url, ctx := config(t), URL(t, All[round%len(All)]), Context(t)
+		cfg.StallTimeout, cfg.PlainSP = 2*time.Millisecond, round%5 == 0
 		a, b := open(t, cfg.Listen, url), open(t, cfg.Dial, url)
 		if round%2 == 0 {
 			OK(t, a.WaitPeer(ctx))
@@ -259,10 +259,10 @@ func TestCloseRacesEveryCall(t *testing.T) {
 }
 
 func TestPeersInTurnLoseNothing(t *testing.T) {
-	Each(t, All, func(t *testing.T, url string) {
-		listener := open(t, config().Listen, url)
+	Both(t, All, func(t *testing.T, url string) {
+		listener := open(t, config(t).Listen, url)
 		for n := range 30 {
-			visitor := open(t, config().Dial, url)
+			visitor := open(t, config(t).Dial, url)
 			OK(t, errors.Join(send(t, visitor, n, n+1), visitor.Close()))
 		}
 		OK(t, receive(t, listener, 0, 30))
@@ -270,9 +270,9 @@ func TestPeersInTurnLoseNothing(t *testing.T) {
 }
 
 func TestClosingTogetherIsNoLoss(t *testing.T) {
-	Each(t, All, func(t *testing.T, url string) {
+	Both(t, All, func(t *testing.T, url string) {
 		for range 100 {
-			a, b := linked(t, config(), url)
+			a, b := linked(t, config(t), url)
 			OK(t, errors.Join(send(t, a, 1, 2), send(t, b, 1, 2), receive(t, a, 1, 2), receive(t, b, 1, 2)))
 			closed := Go(t, a.Close)
 			OK(t, b.Close())

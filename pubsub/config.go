@@ -75,12 +75,13 @@ type Config struct {
 	// pattern is a bare prefix, in which * is a byte like any other.
 	Raw bool
 
-	// Backlog makes a publisher keep messages for the next subscriber whenever
-	// it has none. Publish waits once the send buffer is full.
+	// Backlog makes a publisher keep each message until some subscriber has taken
+	// it. A new one starts at the first that none has. While there is none, Publish
+	// waits once the send buffer is full.
 	Backlog bool
 	// Drop keeps Publish from ever waiting. A subscriber that falls a whole send
 	// buffer behind skips to the newest message. The publisher counts what it
-	// skips; the subscriber can't be told.
+	// skips, and on a tracked link the subscriber gets [ErrGap].
 	Drop bool
 	// Retain gives each new subscriber the last message of every topic, and then
 	// the live stream. With Drop, one that has skipped gets the last message of
@@ -94,6 +95,9 @@ type Config struct {
 	// had a publisher and all publishers have left. After the last message, Recv
 	// returns io.EOF, Messages ends and Scan returns nil.
 	UntilClose bool
+	// ManualAck makes a message count as taken only by [Subscriber.Ack]. Use it
+	// when the work goes on after the loop's body has returned, as in a pool.
+	ManualAck bool
 }
 
 func (c Config) socket(protocol mangos.ProtocolInfo) (socket.Config, error) {
@@ -109,7 +113,7 @@ func (c Config) socket(protocol mangos.ProtocolInfo) (socket.Config, error) {
 	case c.RetainBytes < 0:
 		return sc, errors.New("Config.RetainBytes is negative; a limit can be raised, but not turned off")
 	case protocol == socket.Sub:
-		sc.UntilClose = c.UntilClose
+		sc.UntilClose, sc.ManualAck = c.UntilClose, c.ManualAck
 		return sc, nil
 	}
 	sc.Backlog, sc.Drop = c.Backlog, c.Drop
@@ -137,8 +141,8 @@ func (c Config) NewPubSocket() (mangos.Socket, error) { return c.dropIn(socket.P
 func (c Config) NewSubSocket() (mangos.Socket, error) { return c.dropIn(socket.Sub) }
 
 func (c Config) dropIn(protocol mangos.ProtocolInfo) (mangos.Socket, error) {
-	if c.Engine != nil || c.Retain {
-		return nil, errors.New("a drop-in socket knows no topics, so it can't have an Engine or Retain")
+	if c.Engine != nil || c.Retain || c.ManualAck {
+		return nil, errors.New("a drop-in socket knows no topics and no Ack, so it can't have an Engine, Retain or ManualAck")
 	}
 	sc, err := c.socket(protocol)
 	if err != nil {

@@ -20,23 +20,23 @@ func TestConformance(t *testing.T) {
 	for _, scheme := range everywhere {
 		t.Run(scheme, func(t *testing.T) {
 			t.Parallel()
-			enginetest.Run(t, func(t *testing.T) (pubsub.Config, string) { return config(), URL(t, scheme) })
+			enginetest.Run(t, func(t *testing.T) (pubsub.Config, string) { return config(t), URL(t, scheme) })
 		})
 	}
 }
 
 func TestBurstOf100000(t *testing.T) {
-	Each(t, everywhere, func(t *testing.T, url string) {
-		pub, sub := linked(t, config(), url)
+	Both(t, everywhere, func(t *testing.T, url string) {
+		pub, sub := linked(t, config(t), url)
 		Go(t, func() error { return errors.Join(send(t, pub, 0, 100_000, sized(64)), pub.Close()) })
 		OK(t, receive(t, sub, 0, 100_000, sized(64)))
 	})
 }
 
 func TestMixedSizesStayIntactWhenKept(t *testing.T) {
-	Each(t, everywhere, func(t *testing.T, url string) {
+	Both(t, everywhere, func(t *testing.T, url string) {
 		const count = 3000
-		cfg := config()
+		cfg := config(t)
 		cfg.Reverse = true // so that the listener's budget and WebSocket masking take part
 		sub := subscriber(t, cfg, url)
 		pub := publisher(t, cfg, url)
@@ -57,9 +57,9 @@ func TestMixedSizesStayIntactWhenKept(t *testing.T) {
 }
 
 func TestLargestMessage(t *testing.T) {
-	Each(t, everywhere, func(t *testing.T, url string) {
+	Both(t, everywhere, func(t *testing.T, url string) {
 		const largest = 16<<20 - len("n|")
-		pub, sub := linked(t, config(), url)
+		pub, sub := linked(t, config(t), url)
 		is(t, pub.Publish(Context(t), "n", make([]byte, largest+1)), pubsub.ErrTooLarge)
 		Go(t, func() error { return errors.Join(send(t, pub, 0, 1, sized(largest)), send(t, pub, 1, 5, sized(8))) })
 		OK(t, errors.Join(receive(t, sub, 0, 1, sized(largest)), receive(t, sub, 1, 5, sized(8))))
@@ -67,10 +67,10 @@ func TestLargestMessage(t *testing.T) {
 }
 
 func TestPublishRightAfterTheWait(t *testing.T) {
-	Each(t, everywhere, func(t *testing.T, url string) {
-		pub := publisher(t, config(), url)
+	Both(t, everywhere, func(t *testing.T, url string) {
+		pub := publisher(t, config(t), url)
 		for i := range 30 {
-			sub := subscriber(t, config(), url)
+			sub := subscriber(t, config(t), url)
 			OK(t, pub.WaitSubscribers(Context(t), i+1))
 			publish(t, pub, "t", fmt.Sprint(i))
 			expect(t, sub, fmt.Sprint("t=", i))
@@ -79,9 +79,9 @@ func TestPublishRightAfterTheWait(t *testing.T) {
 }
 
 func TestCleanCloseIsNoGap(t *testing.T) {
-	Each(t, everywhere, func(t *testing.T, url string) {
+	Both(t, everywhere, func(t *testing.T, url string) {
 		var log Buffer
-		cfg := config()
+		cfg := config(t)
 		cfg.UntilClose, cfg.Logger = true, log.Logger()
 		pub, sub := linked(t, cfg, url)
 		OK(t, errors.Join(send(t, pub, 0, 100, sized(64)), pub.Close(), receive(t, sub, 0, 100, sized(64))))
@@ -108,8 +108,8 @@ func TestDiscardsAreCountedAndLoggedOnce(t *testing.T) {
 }
 
 func TestBacklogWaitsForEachNextSubscriber(t *testing.T) {
-	Each(t, everywhere, func(t *testing.T, url string) {
-		cfg := config()
+	Both(t, everywhere, func(t *testing.T, url string) {
+		cfg := config(t)
 		cfg.Backlog, cfg.SendBuffer = true, 32<<10
 		pub := publisher(t, cfg, url)
 		next := 0
@@ -131,9 +131,9 @@ func TestBacklogWaitsForEachNextSubscriber(t *testing.T) {
 }
 
 func TestTenPublishersOneCollector(t *testing.T) {
-	Each(t, everywhere, func(t *testing.T, url string) {
+	Both(t, everywhere, func(t *testing.T, url string) {
 		const publishers, count = 10, 3000
-		cfg := config()
+		cfg := config(t)
 		cfg.Reverse, cfg.Backlog = true, true
 		for p := range publishers {
 			pub := publisher(t, cfg, url)
@@ -163,8 +163,8 @@ func TestTenPublishersOneCollector(t *testing.T) {
 
 func TestAQuietPublisherIsNotStuckBehindALoudOne(t *testing.T) {
 	t.Parallel()
-	loud, sub := linked(t, config(), URL(t, "tcp"))
-	quiet := publisher(t, config(), URL(t, "ipc"))
+	loud, sub := linked(t, config(t), URL(t, "tcp"))
+	quiet := publisher(t, config(t), URL(t, "ipc"))
 	OK(t, errors.Join(sub.Dial(Context(t), quiet.Addr()), quiet.WaitSubscribers(Context(t), 1)))
 	OK(t, errors.Join(send(t, loud, 0, 10_000, sized(64)), loud.Close())) // having left gives it no priority
 	publish(t, quiet, "quiet", "")
@@ -181,13 +181,13 @@ func TestAQuietPublisherIsNotStuckBehindALoudOne(t *testing.T) {
 
 func TestOnePublisherManyEndpoints(t *testing.T) {
 	t.Parallel()
-	pub := publisher(t, config(), "tcp://127.0.0.1:0")
+	pub := publisher(t, config(t), "tcp://127.0.0.1:0")
 	for _, scheme := range everywhere {
 		OK(t, pub.Listen(Context(t), URL(t, scheme)))
 	}
 	var subs []*pubsub.Subscriber
 	for _, url := range pub.Addrs() {
-		subs = append(subs, subscriber(t, config(), url))
+		subs = append(subs, subscriber(t, config(t), url))
 	}
 	Mentions(t, subs[0].Dial(Context(t), pub.Addr()), "already")
 	OK(t, pub.WaitSubscribers(Context(t), len(everywhere)+1))
@@ -198,9 +198,9 @@ func TestOnePublisherManyEndpoints(t *testing.T) {
 }
 
 func TestConcurrentReceiversGetEachMessageOnce(t *testing.T) {
-	Each(t, []string{"tcp", "wss", "mem"}, func(t *testing.T, url string) {
+	Both(t, []string{"tcp", "wss", "mem"}, func(t *testing.T, url string) {
 		const count = 20_000
-		cfg := config()
+		cfg := config(t)
 		cfg.UntilClose = true
 		pub, sub := linked(t, cfg, url)
 		Go(t, func() error { return errors.Join(send(t, pub, 0, count, sized(64)), pub.Close()) })
@@ -243,8 +243,8 @@ func TestConcurrentReceiversGetEachMessageOnce(t *testing.T) {
 
 func TestTenThousandPatterns(t *testing.T) {
 	t.Parallel()
-	pub := publisher(t, config(), URL(t, "mem"))
-	sub := subscriber(t, config(), pub.Addr(), "end")
+	pub := publisher(t, config(t), URL(t, "mem"))
+	sub := subscriber(t, config(t), pub.Addr(), "end")
 	var topics, want []string
 	for i := range 10_000 {
 		OK(t, sub.Subscribe(Context(t), fmt.Sprintf([]string{"exact%d", "prefix%d.*"}[i%2], i)))
@@ -262,7 +262,7 @@ func TestTenThousandPatterns(t *testing.T) {
 
 func TestSeparators(t *testing.T) {
 	t.Parallel()
-	cfg := config()
+	cfg := config(t)
 	cfg.Separator = "\x00"
 	pub, sub := linked(t, cfg, URL(t, "tcp"))
 	raw := subscriber(t, pubsub.Config{Raw: true}, pub.Addr(), "a|", "*")
@@ -276,8 +276,11 @@ func TestSeparators(t *testing.T) {
 }
 
 func TestBreakLinksPutsAGapInItsPlace(t *testing.T) {
-	Each(t, breakable, func(t *testing.T, url string) {
-		pub, sub := linked(t, config(), url)
+	Both(t, everywhere, func(t *testing.T, url string) {
+		if !showsBreaks(t, url) {
+			t.Skip("inproc can't show a break")
+		}
+		pub, sub := linked(t, config(t), url)
 		Go(t, func() error {
 			ctx := Context(t)
 			return errors.Join(send(t, pub, 0, 5000, sized(500)), pub.BreakLinks(ctx), pub.WaitSubscribers(ctx, 1), send(t, pub, 5000, 5010, sized(500)))
@@ -299,10 +302,10 @@ func TestBreakLinksPutsAGapInItsPlace(t *testing.T) {
 }
 
 func TestOversizedMessageIsAGapAndTheLinkHeals(t *testing.T) {
-	Each(t, everywhere, func(t *testing.T, url string) {
-		small := config()
+	Both(t, everywhere, func(t *testing.T, url string) {
+		small := config(t)
 		small.MaxSize = 100
-		pub := publisher(t, config(), url)
+		pub := publisher(t, config(t), url)
 		sub := subscriber(t, small, url)
 		OK(t, pub.WaitSubscribers(Context(t), 1))
 		publish(t, pub, "t", "before")
@@ -311,7 +314,12 @@ func TestOversizedMessageIsAGapAndTheLinkHeals(t *testing.T) {
 		err := nextError(t, sub)
 		is(t, err, pubsub.ErrGap)
 		is(t, err, pubsub.ErrTooLarge)
-		Eventually(t, "the link is back", func() bool { s := pub.Stats(); return s.Left == 1 && len(s.Peers) == 1 })
+		if IsPlain(t) {
+			Eventually(t, "the link is back", func() bool { s := pub.Stats(); return s.Left == 1 && len(s.Peers) == 1 })
+		} else {
+			Mentions(t, err, "1 missed")
+			is(t, pub.Flush(Context(t)), pubsub.ErrTooLarge)
+		}
 		publish(t, pub, "t", "after")
 		expect(t, sub, "t=after")
 	})
@@ -341,10 +349,10 @@ func TestBadConfigs(t *testing.T) {
 
 func TestBreakLinksReachesWhoeverTakesTheBacklog(t *testing.T) {
 	t.Parallel()
-	pub := publisher(t, pubsub.Config{Link: Link(), Backlog: true}, URL(t, "tcp"))
+	pub := publisher(t, pubsub.Config{Link: LinkFor(t), Backlog: true}, URL(t, "tcp"))
 	publish(t, pub, "t", "before")
 	is(t, pub.BreakLinks(Within(t, 20*time.Millisecond)), context.DeadlineExceeded)
-	sub := subscriber(t, config(), pub.Addr())
+	sub := subscriber(t, config(t), pub.Addr())
 	OK(t, pub.BreakLinks(Context(t)))
 	publish(t, pub, "t", "after")
 	expect(t, sub, "t=before")
@@ -353,8 +361,8 @@ func TestBreakLinksReachesWhoeverTakesTheBacklog(t *testing.T) {
 }
 
 func TestAPublisherThatComesBackStaysInOrder(t *testing.T) {
-	Each(t, []string{"tcp", "ipc", "mem"}, func(t *testing.T, url string) {
-		cfg := pubsub.Config{Link: Link(), Reverse: true, Backlog: true}
+	Both(t, []string{"tcp", "ipc", "mem"}, func(t *testing.T, url string) {
+		cfg := pubsub.Config{Link: LinkFor(t), Reverse: true, Backlog: true}
 		sub := subscriber(t, cfg, url)
 		for life := range 3 {
 			pub := publisher(t, cfg, url)
@@ -366,7 +374,7 @@ func TestAPublisherThatComesBackStaysInOrder(t *testing.T) {
 
 func TestWaitPublishersDoesNotCountOneTwice(t *testing.T) {
 	t.Parallel()
-	pub, sub := linked(t, config(), URL(t, "mem"))
+	pub, sub := linked(t, config(t), URL(t, "mem"))
 	defer Go(t, func() (err error) {
 		for ctx := Within(t, 100*time.Millisecond); ctx.Err() == nil && err == nil; {
 			err = errors.Join(pub.WaitSubscribers(Context(t), 1), pub.BreakLinks(Context(t)))
@@ -378,7 +386,7 @@ func TestWaitPublishersDoesNotCountOneTwice(t *testing.T) {
 
 func TestUsingTheSubscriberInsideItsOwnLoop(t *testing.T) {
 	t.Parallel()
-	pub, sub := linked(t, pubsub.Config{Link: Link(), UntilClose: true}, URL(t, "tcp"))
+	pub, sub := linked(t, pubsub.Config{Link: LinkFor(t), UntilClose: true}, URL(t, "tcp"))
 	OK(t, errors.Join(send(t, pub, 0, 2000, sized(8)), pub.Publish(Context(t), "end", nil), pub.Close()))
 	n := 0
 	for _, leave := range []string{"break", "cancel", "unsubscribe"} {

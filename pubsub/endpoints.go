@@ -12,8 +12,11 @@ import (
 	"github.com/mangrove-sp/mangrove/internal/socket"
 )
 
+type handle = socket.Handle
+
 // endpoints is what a Publisher and a Subscriber have in common.
 type endpoints struct {
+	handle
 	socket *socket.Socket
 	format filter.Format
 	engine Session // nil for the built-in engines
@@ -25,7 +28,7 @@ func (c Config) newEndpoints(protocol mangos.ProtocolInfo) (endpoints, error) {
 		return endpoints{}, err
 	}
 	s, err := socket.New(sc)
-	return endpoints{socket: s, format: sc.Format}, err
+	return endpoints{handle: s.Handle(), socket: s, format: sc.Format}, err
 }
 
 // Listen adds an endpoint that accepts peers.

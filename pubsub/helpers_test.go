@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -14,13 +15,14 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-var (
-	everywhere = append(slices.Clone(All), "mem")
-	// inproc can't show a break.
-	breakable = append(slices.Clone(Wired), "mem")
-)
+var everywhere = append(slices.Clone(All), "mem")
 
-func config() pubsub.Config { return pubsub.Config{Link: Link()} }
+// showsBreaks reports whether the test's link can. A plain one on inproc can't.
+func showsBreaks(t *testing.T, url string) bool {
+	return !IsPlain(t) || !strings.HasPrefix(url, "inproc")
+}
+
+func config(t *testing.T) pubsub.Config { return pubsub.Config{Link: LinkFor(t)} }
 
 func publisher(t *testing.T, cfg pubsub.Config, url string) *pubsub.Publisher {
 	t.Helper()
@@ -113,4 +115,32 @@ func balanced(t *testing.T, s pubsub.Stats) {
 			t.Errorf("a peer's books don't balance: %+v", p)
 		}
 	}
+}
+
+// gapOf takes a gap, which must be of so many messages.
+func gapOf(t *testing.T, sub *pubsub.Subscriber, missed int64) error {
+	t.Helper()
+	err := nextError(t, sub)
+	if gap, ok := errors.AsType[*pubsub.GapError](err); !ok || gap.Missed != missed {
+		t.Fatalf("got %v, want a gap of %d", err, missed)
+	}
+	return err
+}
+
+// untilEnd returns the numbers of the remaining messages, which must ascend, and
+// how many the gaps among them have told of.
+func untilEnd(t *testing.T, sub *pubsub.Subscriber) (numbers []int, missed int64) {
+	t.Helper()
+	for m, err := range sub.Messages(Context(t)) {
+		if gap, ok := errors.AsType[*pubsub.GapError](err); ok {
+			missed += gap.Missed
+			continue
+		}
+		n, damaged := Number(m.Payload)
+		if OK(t, errors.Join(err, damaged)); len(numbers) > 0 && n <= numbers[len(numbers)-1] {
+			t.Fatalf("message %d came after %d", n, numbers[len(numbers)-1])
+		}
+		numbers = append(numbers, n)
+	}
+	return numbers, missed
 }

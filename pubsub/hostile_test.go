@@ -30,7 +30,7 @@ func hungUpOn(t *testing.T, c net.Conn) {
 
 func TestSilentClientsDelayNobodyAndAreClosed(t *testing.T) {
 	Each(t, Wired, func(t *testing.T, url string) {
-		cfg := config()
+		cfg := config(t)
 		cfg.HandshakeTimeout, cfg.MaxPeers = time.Hour, 1
 		pub := publisher(t, cfg, url)
 		var silent []net.Conn
@@ -38,7 +38,7 @@ func TestSilentClientsDelayNobodyAndAreClosed(t *testing.T) {
 			silent = append(silent, Connect(t, url))
 			OK(t, Connect(t, url).Close())
 		}
-		sub := subscriber(t, config(), url)
+		sub := subscriber(t, config(t), url)
 		OK(t, pub.WaitSubscribers(Context(t), 1))
 		publish(t, pub, "t", "through")
 		expect(t, sub, "t=through")
@@ -51,7 +51,7 @@ func TestSilentClientsDelayNobodyAndAreClosed(t *testing.T) {
 
 func TestHandshakesTimeOut(t *testing.T) {
 	Each(t, Wired, func(t *testing.T, url string) {
-		cfg, events := watched()
+		cfg, events := watched(t)
 		cfg.HandshakeTimeout = 50 * time.Millisecond
 		publisher(t, cfg, url)
 		hungUpOn(t, Connect(t, url))
@@ -65,7 +65,7 @@ func TestMuteListener(t *testing.T) {
 	OK(t, err)
 	defer ln.Close()
 	for _, scheme := range []string{"tcp", "tls+tcp", "ws"} {
-		patient := config()
+		patient := config(t)
 		patient.HandshakeTimeout = time.Hour
 		sub := subscriber(t, patient, scheme+"://"+ln.Addr().String())
 		c, err := ln.Accept()
@@ -73,7 +73,7 @@ func TestMuteListener(t *testing.T) {
 		hungUpOn(t, c)
 		OK(t, c.Close())
 	}
-	cfg, events := watched()
+	cfg, events := watched(t)
 	cfg.HandshakeTimeout = 50 * time.Millisecond
 	subscriber(t, cfg, "tcp://"+ln.Addr().String())
 	Mentions(t, nextEvent(t, events, pubsub.Failed).Err, "handshake within 50ms")
@@ -82,7 +82,7 @@ func TestMuteListener(t *testing.T) {
 func TestGarbageIsLoggedWithinBounds(t *testing.T) {
 	Each(t, Wired, func(t *testing.T, url string) {
 		var log Buffer
-		cfg := config()
+		cfg := config(t)
 		cfg.Logger = log.Logger()
 		pub, sub := linked(t, cfg, url)
 		random := rand.NewChaCha8([32]byte{1})
@@ -100,7 +100,7 @@ func TestGarbageIsLoggedWithinBounds(t *testing.T) {
 
 func TestPublisherDropsASubscriberThatSends(t *testing.T) {
 	Each(t, []string{"tcp", "ipc"}, func(t *testing.T, url string) {
-		cfg, events := watched()
+		cfg, events := watched(t)
 		publisher(t, cfg, url)
 		c := Greet(t, url, mangos.ProtoSub)
 		Write(t, c, []byte{1})
@@ -110,11 +110,11 @@ func TestPublisherDropsASubscriberThatSends(t *testing.T) {
 }
 
 func TestMaxPeers(t *testing.T) {
-	Each(t, Wired, func(t *testing.T, url string) {
-		cfg := config()
+	Both(t, Wired, func(t *testing.T, url string) {
+		cfg := config(t)
 		cfg.MaxPeers = 1
 		pub, first := linked(t, cfg, url)
-		cfg, events := watched()
+		cfg, events := watched(t)
 		second := subscriber(t, cfg, url)
 		nextEvent(t, events, pubsub.Failed)
 		OK(t, errors.Join(first.Close(), second.WaitPublishers(Context(t), 1), pub.WaitSubscribers(Context(t), 1)))
@@ -123,7 +123,7 @@ func TestMaxPeers(t *testing.T) {
 
 func TestBrokenFramesAreGaps(t *testing.T) {
 	t.Parallel()
-	sub := subscriber(t, pubsub.Config{Link: Link(), Reverse: true}, URL(t, "tcp"))
+	sub := subscriber(t, pubsub.Config{Link: LinkFor(t), Reverse: true}, URL(t, "tcp"))
 	for cause, tail := range map[string][]byte{
 		"inside a message":     Frame("t|whole")[:11],
 		"ended inside":         Length(5)[:3],
@@ -152,7 +152,7 @@ func liveHeap() int {
 
 func TestThousandsOfLiarsCostBoundedMemory(t *testing.T) {
 	const liars = 2000
-	sub := subscriber(t, pubsub.Config{Link: Link(), Reverse: true}, URL(t, "tcp"))
+	sub := subscriber(t, pubsub.Config{Link: LinkFor(t), Reverse: true}, URL(t, "tcp"))
 	before := liveHeap()
 	for range liars {
 		Write(t, Greet(t, sub.Addr(), mangos.ProtoPub), Length(16<<20), []byte("and no more"))
@@ -165,7 +165,7 @@ func TestThousandsOfLiarsCostBoundedMemory(t *testing.T) {
 
 func TestUnfinishedFramesShareABudget(t *testing.T) {
 	const hoarders, hoard = 24, 8 << 20
-	cfg := config()
+	cfg := config(t)
 	cfg.Reverse, cfg.StallTimeout = true, 300*time.Millisecond
 	sub := subscriber(t, cfg, URL(t, "tcp"))
 	data, before := make([]byte, hoard), liveHeap()
@@ -186,7 +186,7 @@ func TestUnfinishedFramesShareABudget(t *testing.T) {
 
 func TestMoreLargeMessagesAtOnceThanTheBudgetHolds(t *testing.T) {
 	const senders, size = 5, 12 << 20
-	cfg := config()
+	cfg := config(t)
 	cfg.Reverse, cfg.Backlog, cfg.StallTimeout = true, true, Patience
 	sub := subscriber(t, cfg, URL(t, "tcp"))
 	for range senders {
@@ -199,7 +199,7 @@ func TestMoreLargeMessagesAtOnceThanTheBudgetHolds(t *testing.T) {
 }
 
 func TestPeerThatNeverReadsPinsLittle(t *testing.T) {
-	pub := publisher(t, config(), URL(t, "tcp"))
+	pub := publisher(t, config(t), URL(t, "tcp"))
 	Greet(t, pub.Addr(), mangos.ProtoSub)
 	OK(t, pub.WaitSubscribers(Context(t), 1))
 	payload, before := make([]byte, 512<<10), liveHeap()
@@ -218,8 +218,8 @@ func TestCloseRacesEveryCall(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for round := range 1000 {
 		scheme := everywhere[round%len(everywhere)]
-		cfg, ctx := config(), Context(t)
-		cfg.Retain, cfg.Drop = round%3 == 0, round%5 == 0
+		cfg, ctx := config(t), Context(t)
+		cfg.Retain, cfg.Drop, cfg.PlainSP = round%3 == 0, round%5 == 0, round%11 < 3
 		url := URL(t, scheme)
 		pub, err := cfg.NewPublisher(ctx, url)
 		OK(t, err)

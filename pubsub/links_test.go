@@ -25,8 +25,8 @@ import (
 )
 
 // watched returns a config, and a channel of its events that never blocks it.
-func watched() (pubsub.Config, <-chan pubsub.Event) {
-	cfg, events := config(), make(chan pubsub.Event, 100)
+func watched(t *testing.T) (pubsub.Config, <-chan pubsub.Event) {
+	cfg, events := config(t), make(chan pubsub.Event, 100)
 	cfg.OnEvent = func(e pubsub.Event) {
 		if len(events) < cap(events) {
 			events <- e
@@ -50,9 +50,9 @@ func nextEvent(t *testing.T, events <-chan pubsub.Event, kind transport.EventKin
 }
 
 func TestLinksHealWhileNobodyReceives(t *testing.T) {
-	Each(t, All, func(t *testing.T, url string) {
+	Both(t, All, func(t *testing.T, url string) {
 		var log Buffer
-		cfg, events := watched()
+		cfg, events := watched(t)
 		cfg.Logger = log.Logger()
 		sub := subscriber(t, cfg, url)
 		for range 3 {
@@ -62,7 +62,7 @@ func TestLinksHealWhileNobodyReceives(t *testing.T) {
 			t.Errorf("one episode was logged as:\n%s", &log)
 		}
 		for round := range 3 {
-			pub := publisher(t, config(), url)
+			pub := publisher(t, config(t), url)
 			OK(t, pub.WaitSubscribers(Context(t), 1))
 			if e := nextEvent(t, events, pubsub.Connected); e.Endpoint != url || e.Peer.Addr == "" {
 				t.Errorf("event: %+v", e)
@@ -81,8 +81,8 @@ func TestLinksHealWhileNobodyReceives(t *testing.T) {
 
 func TestAddressInUseFailsAtOnce(t *testing.T) {
 	Each(t, All, func(t *testing.T, url string) {
-		pub, sub := linked(t, config(), url)
-		_, err := config().NewPublisher(Context(t), url)
+		pub, sub := linked(t, config(t), url)
+		_, err := config(t).NewPublisher(Context(t), url)
 		Mentions(t, err, "in use")
 		publish(t, pub, "still", "here")
 		expect(t, sub, "still=here")
@@ -103,12 +103,12 @@ func TestAddressesAsUsersWriteThem(t *testing.T) {
 		pairs = append(pairs, [2]string{"tcp://[::1]:0", ""}, [2]string{"tcp6://*:0", ""}, [2]string{"wss6://[::1]:0", ""})
 	}
 	for _, p := range pairs {
-		pub := publisher(t, config(), p[0])
+		pub := publisher(t, config(t), p[0])
 		dial := pub.Addr()
 		if p[1] != "" {
 			dial = strings.Replace(p[1], "PORT", dial[strings.LastIndex(dial, ":")+1:], 1)
 		}
-		sub := subscriber(t, config(), dial)
+		sub := subscriber(t, config(t), dial)
 		OK(t, sub.WaitPublishers(Context(t), 1))
 		OK(t, pub.WaitSubscribers(Context(t), 1))
 		publish(t, pub, "via", dial)
@@ -122,7 +122,7 @@ func TestNamesAreResolvedAtEachAttempt(t *testing.T) {
 	net.DefaultResolver = &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
 		return nil, errors.New("no name server")
 	}}
-	cfg, events := watched()
+	cfg, events := watched(t)
 	sub := subscriber(t, cfg, "tcp://not-yet.invalid:5555")
 	for range 3 {
 		Mentions(t, nextEvent(t, events, pubsub.Failed).Err, "not-yet.invalid")
@@ -142,7 +142,7 @@ func TestIPCFile(t *testing.T) {
 			t.Fatalf("the file is %v, %v; want mode %v", info, err, want)
 		}
 	}
-	first := publisher(t, config(), url)
+	first := publisher(t, config(t), url)
 	mode(0o600)
 	OK(t, os.Remove(path))
 	successor := publisher(t, pubsub.Config{Link: pubsub.Link{IPCMode: 0o666}}, url)
@@ -156,7 +156,7 @@ func TestIPCFile(t *testing.T) {
 	OK(t, err)
 	stale.SetUnlinkOnClose(false)
 	OK(t, stale.Close())
-	linked(t, config(), url)
+	linked(t, config(t), url)
 
 	precious := filepath.Join(filepath.Dir(path), "precious")
 	OK(t, os.WriteFile(precious, []byte("data"), 0o600))
@@ -167,8 +167,8 @@ func TestIPCFile(t *testing.T) {
 }
 
 func TestMutualTLSAndAccept(t *testing.T) {
-	Each(t, []string{"tls+tcp", "wss"}, func(t *testing.T, url string) {
-		cfg, events := watched()
+	Both(t, []string{"tls+tcp", "wss"}, func(t *testing.T, url string) {
+		cfg, events := watched(t)
 		cert := Authority().Issue("server")
 		cfg.Retain = true
 		cfg.TLS = &tls.Config{ClientCAs: Authority().Pool, GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return &cert, nil }}
@@ -181,7 +181,7 @@ func TestMutualTLSAndAccept(t *testing.T) {
 		pub := publisher(t, cfg, url)
 		publish(t, pub, "secret", "1")
 		client := func(authority *pki.Authority, certs ...tls.Certificate) (*pubsub.Subscriber, <-chan pubsub.Event) {
-			cfg, events := watched()
+			cfg, events := watched(t)
 			cfg.TLS = &tls.Config{RootCAs: authority.Pool, Certificates: certs}
 			return subscriber(t, cfg, url), events
 		}
@@ -214,7 +214,7 @@ func TestMutualTLSAndAccept(t *testing.T) {
 
 func TestAnUnverifiedCertificateIsNotShown(t *testing.T) {
 	t.Parallel()
-	cfg := config()
+	cfg := config(t)
 	cfg.TLS = TLS().Clone()
 	cfg.TLS.ClientAuth = tls.RequireAnyClientCert
 	pub, _ := linked(t, cfg, URL(t, "tls+tcp"))
@@ -224,10 +224,10 @@ func TestAnUnverifiedCertificateIsNotShown(t *testing.T) {
 }
 
 func TestAcceptRefusesOnEitherSide(t *testing.T) {
-	Each(t, everywhere, func(t *testing.T, url string) {
-		cfg, events := watched()
+	Both(t, everywhere, func(t *testing.T, url string) {
+		cfg, events := watched(t)
 		cfg.Accept = func(*pubsub.Peer) error { return errors.New("not today") }
-		pub := publisher(t, pubsub.Config{Link: Link(), Backlog: true}, url)
+		pub := publisher(t, pubsub.Config{Link: LinkFor(t), Backlog: true}, url)
 		publish(t, pub, "held", "")
 		sub := subscriber(t, cfg, url)
 		if Mentions(t, nextEvent(t, events, pubsub.Failed).Err, "not today"); pub.Stats().Waiting != 1 || sub.Stats().Received != 0 {
@@ -237,9 +237,9 @@ func TestAcceptRefusesOnEitherSide(t *testing.T) {
 }
 
 func TestWrongProtocolIsNamed(t *testing.T) {
-	Each(t, All, func(t *testing.T, url string) {
-		pub := publisher(t, config(), url)
-		cfg, events := watched()
+	Both(t, All, func(t *testing.T, url string) {
+		pub := publisher(t, config(t), url)
+		cfg, events := watched(t)
 		cfg.Reverse = true
 		other := publisher(t, cfg, pub.Addr())
 		nextEvent(t, events, pubsub.Failed)
@@ -249,7 +249,7 @@ func TestWrongProtocolIsNamed(t *testing.T) {
 
 func TestWebOrigins(t *testing.T) {
 	t.Parallel()
-	cfg := config()
+	cfg := config(t)
 	cfg.Origins = []string{"https://listed.example"}
 	pub := publisher(t, cfg, URL(t, "ws"))
 	own := "http://" + strings.Split(pub.Addr(), "/")[2]
@@ -268,7 +268,7 @@ func TestWebOrigins(t *testing.T) {
 
 func TestAStrangerIsNoPartOfATimeout(t *testing.T) {
 	Each(t, Wired, func(t *testing.T, url string) {
-		cfg, events := watched()
+		cfg, events := watched(t)
 		cfg.Reverse = true
 		sub := subscriber(t, cfg, url)
 		OK(t, Connect(t, url).Close())
@@ -281,9 +281,9 @@ func TestAStrangerIsNoPartOfATimeout(t *testing.T) {
 
 func TestAFailedDialNeverReadsAsACleanEnd(t *testing.T) {
 	t.Parallel()
-	cfg, events := watched()
+	cfg, events := watched(t)
 	cfg.Accept = func(*pubsub.Peer) error { return io.EOF }
-	sub := subscriber(t, cfg, publisher(t, config(), URL(t, "tcp")).Addr())
+	sub := subscriber(t, cfg, publisher(t, config(t), URL(t, "tcp")).Addr())
 	nextEvent(t, events, pubsub.Failed)
 	_, err := sub.Recv(Within(t, time.Millisecond))
 	if Mentions(t, err, "refused"); errors.Is(err, io.EOF) {
@@ -292,23 +292,23 @@ func TestAFailedDialNeverReadsAsACleanEnd(t *testing.T) {
 }
 
 func TestARefusedPeerTriesAgain(t *testing.T) {
-	Each(t, everywhere, func(t *testing.T, url string) {
+	Both(t, everywhere, func(t *testing.T, url string) {
 		var attempts atomic.Int64
-		cfg := config()
+		cfg := config(t)
 		cfg.Accept = func(*pubsub.Peer) error {
 			if attempts.Add(1) == 1 {
 				return errors.New("not yet")
 			}
 			return nil
 		}
-		publisher(t, config(), url)
+		publisher(t, config(t), url)
 		OK(t, subscriber(t, cfg, url).WaitPublishers(Context(t), 1))
 	})
 }
 
 func TestNoEndpointIsAddedAfterTheEnd(t *testing.T) {
 	t.Parallel()
-	pub, sub := linked(t, pubsub.Config{Link: Link(), UntilClose: true}, URL(t, "tcp"))
+	pub, sub := linked(t, pubsub.Config{Link: LinkFor(t), UntilClose: true}, URL(t, "tcp"))
 	OK(t, pub.Close())
 	is(t, nextError(t, sub), io.EOF)
 	is(t, sub.Dial(Context(t), URL(t, "tcp")), pubsub.ErrPeerLeft)
@@ -316,7 +316,7 @@ func TestNoEndpointIsAddedAfterTheEnd(t *testing.T) {
 
 func TestShutdownHurriesAClose(t *testing.T) {
 	t.Parallel()
-	cfg := config()
+	cfg := config(t)
 	cfg.Backlog, cfg.StallTimeout = true, time.Hour
 	pub := publisher(t, cfg, URL(t, "tcp"))
 	publish(t, pub, "t", "for nobody")

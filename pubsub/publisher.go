@@ -59,10 +59,16 @@ func (p *Publisher) WaitSubscribers(ctx context.Context, n int) error { return p
 // an engine failed to send.
 func (p *Publisher) Flush(ctx context.Context) error { return p.socket.Flush(ctx) }
 
-// BreakLinks delivers everything published so far and then breaks every link,
-// so that each subscriber gets [ErrGap] at this place and connects again. It is
-// how a relay passes on a gap of its own. It first waits for a subscriber to
-// take any backlog. An [Engine] can't do this.
+// WaitTaken waits until the subscribers' programs have taken everything published
+// so far, however slow they are. Besides what Flush reports, it returns [ErrLost]
+// if one left without taking something that nobody else will get. A subscriber on
+// a plain link counts as it does for Flush.
+func (p *Publisher) WaitTaken(ctx context.Context) error { return p.socket.WaitTaken(ctx) }
+
+// BreakLinks delivers everything published so far, and gives each subscriber
+// [ErrGap] at this place. It is how a relay passes on a gap of its own. A plain
+// link can only show that by breaking, and is then made again. BreakLinks first
+// waits for a subscriber to be sent any backlog. An [Engine] can't do this.
 func (p *Publisher) BreakLinks(ctx context.Context) error {
 	if p.engine != nil {
 		return fmt.Errorf("an Engine can't tell subscribers of a gap: %w", errors.ErrUnsupported)
@@ -70,9 +76,10 @@ func (p *Publisher) BreakLinks(ctx context.Context) error {
 	return p.socket.BreakLinks(ctx)
 }
 
-// Close delivers what was published and releases everything. It gives up on a
-// subscriber that takes nothing for StallTimeout, and then returns [ErrLost]
-// with how much was left. Further calls return the same result.
+// Close delivers what was published and releases everything. Under Backlog it
+// waits until a subscriber has taken it all, or in this process received it. It
+// gives up on a subscriber that takes nothing for StallTimeout, and then returns
+// [ErrLost] with how much was left. Further calls return the same result.
 func (p *Publisher) Close() error { return p.Shutdown(context.Background()) }
 
 // Shutdown is Close with a bound of your own: when ctx ends, it breaks the

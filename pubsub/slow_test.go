@@ -17,12 +17,12 @@ import (
 const flood, floodSize = 12_000, 1000
 
 func TestFrozenSubscriberIsCutOff(t *testing.T) {
-	Each(t, everywhere, func(t *testing.T, url string) {
+	Both(t, everywhere, func(t *testing.T, url string) {
 		var log Buffer
-		cfg := config()
+		cfg := config(t)
 		cfg.StallTimeout, cfg.Logger = time.Second, log.Logger()
 		pub, healthy := linked(t, cfg, url)
-		frozen := subscriber(t, config(), url)
+		frozen := subscriber(t, config(t), url)
 		OK(t, pub.WaitSubscribers(Context(t), 2))
 		sent := Go(t, func() error { return send(t, pub, 0, flood, sized(floodSize)) })
 		OK(t, receive(t, healthy, 0, flood, sized(floodSize)))
@@ -36,12 +36,15 @@ func TestFrozenSubscriberIsCutOff(t *testing.T) {
 		is(t, loss, pubsub.ErrCutOff)
 		OK(t, pub.Flush(Context(t)))
 		log.Await(t, "took nothing for 1s")
-		if strings.HasPrefix(url, "inproc") {
+		if !showsBreaks(t, url) {
 			return
 		}
 		for n, ctx := 0, Context(t); ; n++ {
 			m, err := frozen.Recv(ctx)
-			if errors.Is(err, pubsub.ErrGap) && n > 0 {
+			if gap, ok := errors.AsType[*pubsub.GapError](err); ok && n > 0 {
+				if !IsPlain(t) && (gap.Missed != int64(flood-n) || !errors.Is(gap, pubsub.ErrCutOff) || pub.Stats().Lost != gap.Missed) {
+					t.Errorf("after %d messages: %v; stats %+v", n, gap, pub.Stats())
+				}
 				break
 			}
 			OK(t, errors.Join(err, Is(m.Payload, n, floodSize)))
@@ -50,13 +53,14 @@ func TestFrozenSubscriberIsCutOff(t *testing.T) {
 	})
 }
 
-// The promise is 1,000 messages a second at a StallTimeout of 10 s. This has
-// four times the rate and a quarter of the timeout: the same bytes a timeout.
-func TestSlowSubscriberIsNeverCutOff(t *testing.T) {
+// On a plain link the promise is 1,000 messages a second at a StallTimeout of 10 s.
+// This has four times the rate and a quarter of the timeout: the same bytes a timeout.
+func TestSlowPlainSubscriberIsNeverCutOff(t *testing.T) {
 	t.Parallel()
 	const burst, slow, count = 150_000, 20_000, 300_000
-	cfg := config()
+	cfg := config(t)
 	cfg.StallTimeout = 2500 * time.Millisecond
+	cfg.PlainSP = true
 	for _, scheme := range []string{"tcp", "ipc", "wss", "mem"} { // all at once, since they mostly wait
 		pub, fast := linked(t, cfg, URL(t, scheme))
 		sub := subscriber(t, cfg, pub.Addr())
@@ -93,8 +97,8 @@ func fill(t *testing.T, pub *pubsub.Publisher, blocked time.Duration) (accepted 
 }
 
 func TestLoneSubscriberMakesThePublisherWait(t *testing.T) {
-	Each(t, everywhere, func(t *testing.T, url string) {
-		cfg := config()
+	Both(t, everywhere, func(t *testing.T, url string) {
+		cfg := config(t)
 		cfg.StallTimeout = 100 * time.Millisecond
 		pub, sub := linked(t, cfg, url)
 		accepted := fill(t, pub, 4*cfg.StallTimeout)
@@ -109,8 +113,8 @@ func TestLoneSubscriberMakesThePublisherWait(t *testing.T) {
 }
 
 func TestCloseGivesUpAndSaysHowMuchWasLeft(t *testing.T) {
-	Each(t, everywhere, func(t *testing.T, url string) {
-		cfg := config()
+	Both(t, everywhere, func(t *testing.T, url string) {
+		cfg := config(t)
 		cfg.StallTimeout = 200 * time.Millisecond
 		pub, _ := linked(t, cfg, url)
 		fill(t, pub, 300*time.Millisecond)
@@ -125,8 +129,8 @@ func TestCloseGivesUpAndSaysHowMuchWasLeft(t *testing.T) {
 }
 
 func TestSubscriberThatLeavesIsNoError(t *testing.T) {
-	Each(t, everywhere, func(t *testing.T, url string) {
-		pub, sub := linked(t, config(), url)
+	Both(t, everywhere, func(t *testing.T, url string) {
+		pub, sub := linked(t, config(t), url)
 		fill(t, pub, 100*time.Millisecond)
 		OK(t, errors.Join(sub.Close(), send(t, pub, 0, flood, sized(floodSize)), pub.Flush(Context(t)), pub.Close()))
 		if s := pub.Stats(); s.Left != 1 || s.Lost == 0 || s.CutOff != 0 {
@@ -137,8 +141,8 @@ func TestSubscriberThatLeavesIsNoError(t *testing.T) {
 }
 
 func TestDropSkipsOnlyForTheLaggard(t *testing.T) {
-	Each(t, everywhere, func(t *testing.T, url string) {
-		cfg := config()
+	Both(t, everywhere, func(t *testing.T, url string) {
+		cfg := config(t)
 		cfg.Drop, cfg.SendBuffer, cfg.UntilClose = true, 512<<10, true
 		pub, healthy := linked(t, cfg, url)
 		laggard := subscriber(t, cfg, url)
@@ -151,23 +155,17 @@ func TestDropSkipsOnlyForTheLaggard(t *testing.T) {
 			t.Fatalf("stats: %+v", s)
 		}
 		closed := Go(t, pub.Close)
-		got, last := int64(0), -1
-		for m, err := range laggard.Messages(Context(t)) {
-			n, damaged := Number(m.Payload)
-			if OK(t, errors.Join(err, damaged)); n <= last {
-				t.Fatalf("message %d came after %d", n, last)
-			}
-			got, last = got+1, n
-		}
-		if closed(); got+pub.Stats().Dropped != flood {
-			t.Errorf("%d arrived, and stats are %+v", got, pub.Stats())
+		got, missed := untilEnd(t, laggard)
+		closed()
+		if s = pub.Stats(); int64(len(got))+s.Dropped != flood || !IsPlain(t) && missed != s.Dropped {
+			t.Errorf("%d arrived, gaps told of %d, and stats are %+v", len(got), missed, s)
 		}
 	})
 }
 
 func TestRetainReplaysTheLastValues(t *testing.T) {
-	Each(t, everywhere, func(t *testing.T, url string) {
-		cfg := config()
+	Both(t, everywhere, func(t *testing.T, url string) {
+		cfg := config(t)
 		cfg.Retain = true
 		pub := publisher(t, cfg, url)
 		for _, m := range []string{"a1", "b1", "c1", "a2"} {
@@ -178,18 +176,22 @@ func TestRetainReplaysTheLastValues(t *testing.T) {
 		publish(t, pub, "b", "2")
 		expect(t, sub, "b=2")
 		OK(t, pub.BreakLinks(Context(t)))
-		if !strings.HasPrefix(url, "inproc") {
+		if showsBreaks(t, url) {
 			is(t, nextError(t, sub), pubsub.ErrGap)
 		}
-		expect(t, sub, "a=2", "b=2")
+		if IsPlain(t) { // it is a new subscriber now
+			expect(t, sub, "a=2", "b=2")
+		}
+		publish(t, pub, "a", "3")
+		expect(t, sub, "a=3")
 		balanced(t, pub.Stats())
 	})
 }
 
 func TestRetainJoinsTheLiveStreamSeamlessly(t *testing.T) {
-	Each(t, []string{"tcp", "mem"}, func(t *testing.T, url string) {
+	Both(t, []string{"tcp", "mem"}, func(t *testing.T, url string) {
 		const topics = 7
-		cfg := config()
+		cfg := config(t)
 		cfg.Retain = true
 		pub := publisher(t, cfg, url)
 		var stop atomic.Bool
@@ -218,7 +220,7 @@ func TestRetainForgetsTheOldestAtItsBound(t *testing.T) {
 		publish(t, pub, topic, value)
 	}
 	publish(t, pub, "d", strings.Repeat("too large to keep", 1000))
-	sub := subscriber(t, config(), pub.Addr())
+	sub := subscriber(t, config(t), pub.Addr())
 	publish(t, pub, "live", "")
 	expect(t, sub, "a="+value, "e="+value, "live=")
 	if s := pub.Stats(); s.Evicted != 3 || strings.Count(log.String(), "RetainBytes") != 1 {
@@ -227,8 +229,8 @@ func TestRetainForgetsTheOldestAtItsBound(t *testing.T) {
 }
 
 func TestDropWithRetainLeavesNoPriceStale(t *testing.T) {
-	Each(t, everywhere, func(t *testing.T, url string) {
-		cfg := config()
+	Both(t, everywhere, func(t *testing.T, url string) {
+		cfg := config(t)
 		cfg.Drop, cfg.Retain, cfg.SendBuffer, cfg.UntilClose = true, true, 256<<10, true
 		pub, sub := linked(t, cfg, url)
 		want, got, ctx := map[string]int{}, map[string]int{}, Context(t)
@@ -243,6 +245,9 @@ func TestDropWithRetainLeavesNoPriceStale(t *testing.T) {
 		Go(t, pub.Close)
 		last := 0
 		for m, err := range sub.Messages(ctx) {
+			if errors.Is(err, pubsub.ErrGap) && !IsPlain(t) {
+				continue
+			}
 			n, damaged := Number(m.Payload)
 			if OK(t, errors.Join(err, damaged)); n <= last {
 				t.Fatalf("message %d came after %d", n, last)

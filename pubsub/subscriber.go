@@ -2,6 +2,8 @@ package pubsub
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"iter"
 
 	"github.com/mangrove-sp/mangrove/internal/filter"
@@ -13,7 +15,8 @@ import (
 type Message struct {
 	Topic   string
 	Payload []byte
-	Peer    *Peer // the publisher, or an engine's server
+	Peer    *Peer  // the publisher, or an engine's server
+	Seq     uint64 // from 1 in Peer.Stream; 0 on a plain link
 }
 
 // A Subscriber receives the messages that its patterns match, each publisher's
@@ -59,39 +62,67 @@ func (c Config) NewSubscriber(ctx context.Context, url string, patterns ...strin
 }
 
 // Recv waits for the next message. After [ErrGap] or a context's error, which
-// consumes nothing, it can be called again.
+// consumes nothing, it can be called again. The message counts as taken at
+// the next call, or at Drain or Close.
 func (s *Subscriber) Recv(ctx context.Context) (Message, error) {
-	topic, payload, from, err := s.socket.Recv(ctx)
+	topic, payload, from, seq, err := s.socket.Shared().Recv(ctx)
 	if err != nil {
 		return Message{}, s.socket.Explain(err)
 	}
-	return Message{topic, payload, from.Peer}, nil
+	return Message{topic, payload, from.Peer, uint64(seq)}, nil
 }
 
 // Messages yields what Recv returns. It goes on after [ErrGap] and ends after
-// any other error. Leaving the loop loses nothing that wasn't yielded.
+// any other error. Leaving the loop loses nothing that wasn't yielded. A
+// message counts as taken when the loop's body has returned.
 func (s *Subscriber) Messages(ctx context.Context) iter.Seq2[Message, error] {
 	return func(yield func(Message, error) bool) {
-		for {
-			// Not through Recv: each copy of a Message costs a tenth of the rate.
-			if topic, payload, from, err := s.socket.Recv(ctx); err == nil {
-				if !yield(Message{topic, payload, from.Peer}, nil) {
+		s.socket.Loop(func(h *socket.Hand) {
+			for {
+				// Not through Recv: each copy of a Message costs a tenth of the rate.
+				if topic, payload, from, seq, err := h.Recv(ctx); err == nil {
+					if !yield(Message{topic, payload, from.Peer, uint64(seq)}, nil) {
+						return
+					}
+				} else if socket.Finished(err) || !yield(Message{}, s.socket.Explain(err)) || socket.Final(err) {
 					return
 				}
-			} else if socket.Finished(err) || !yield(Message{}, s.socket.Explain(err)) || socket.Final(err) {
-				return
 			}
-		}
+		})
 	}
 }
 
 // Scan calls f for each message until f or the subscriber returns an error,
 // [ErrGap] included, and can then be called again. It is the fastest way to
 // receive because it copies nothing: f must not change topic or payload, nor
-// use them after it returns.
+// use them after it returns. That also takes the message, so Scan is refused
+// under ManualAck.
 func (s *Subscriber) Scan(ctx context.Context, f func(topic, payload []byte) error) error {
+	if s.socket.Config().ManualAck {
+		return fmt.Errorf("under ManualAck use Messages or Recv, since Scan gives no Message to Ack: %w", errors.ErrUnsupported)
+	}
 	return s.socket.Scan(ctx, f)
 }
+
+// Ack marks messages as taken, under Config.ManualAck. Give it each message
+// once, in any order and from any goroutine, before Close. It looks only at Peer
+// and Seq, and has nothing to do for a message from a plain link.
+func (s *Subscriber) Ack(messages ...Message) {
+	for len(messages) > 0 {
+		first, n := messages[0], 1
+		for n < len(messages) && messages[n].Peer == first.Peer && messages[n].Seq == first.Seq+uint64(n) {
+			n++
+		}
+		s.socket.Ack(first.Peer, int64(first.Seq), int64(first.Seq)+int64(n-1))
+		messages = messages[n:]
+	}
+}
+
+// Drain is the way to stop without loss. It lets nothing new in, and gives back
+// what a publisher will offer to the next subscriber. The rest is still handed
+// out, and then the stream ends as it does under UntilClose. Drain doesn't wait,
+// and Close must still follow.
+func (s *Subscriber) Drain() { s.socket.Drain() }
 
 // Subscribe adds patterns. They match every message that is published after
 // it returns, and may match earlier ones that were not yet handed out.
@@ -143,5 +174,6 @@ func (s *Subscriber) apply(patterns []filter.Pattern, change func(*filter.Set, f
 // WaitPublishers waits until n publishers are connected.
 func (s *Subscriber) WaitPublishers(ctx context.Context, n int) error { return s.waitPeers(ctx, n) }
 
-// Close releases everything, and discards what was not yet received.
+// Close tells tracked publishers what was taken, releases everything, and
+// discards what was not yet handed out.
 func (s *Subscriber) Close() error { return s.socket.Shutdown(context.Background()) }

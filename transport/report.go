@@ -28,12 +28,12 @@ const (
 //	Accepted = Sent + Waiting + Dropped + Lost
 type Traffic struct {
 	Accepted     int64 // for sending, retained values included
-	Sent         int64 // handed to the operating system or the engine
+	Sent         int64 // handed to the operating system or the engine; falls if a tracked peer turns out not to have them
 	SentBytes    int64
 	Waiting      int64 // in the send buffer
 	WaitingBytes int64
 	Dropped      int64 // skipped by a lagging subscriber, under Drop
-	Lost         int64 // unsent when the link ended
+	Lost         int64 // given up, or left untaken by a tracked peer, and not sent again
 
 	Received      int64 // read from the link, before filtering
 	ReceivedBytes int64
@@ -66,11 +66,17 @@ var ErrGap = errors.New("messages may be missing")
 // A GapError marks the place in a stream where messages may be missing.
 // Receiving can go on after it.
 type GapError struct {
-	Peer  *Peer
-	Cause error
+	Peer   *Peer
+	Missed int64 // how many messages, wanted or not; 0 if unknown
+	Cause  error
 }
 
-func (e *GapError) Error() string { return fmt.Sprintf("%v from %v: %v", ErrGap, e.Peer, e.Cause) }
+func (e *GapError) Error() string {
+	if e.Missed > 0 {
+		return fmt.Sprintf("%v from %v: %d missed: %v", ErrGap, e.Peer, e.Missed, e.Cause)
+	}
+	return fmt.Sprintf("%v from %v: %v", ErrGap, e.Peer, e.Cause)
+}
 
 // Unwrap returns ErrGap and the cause.
 func (e *GapError) Unwrap() []error { return []error{ErrGap, e.Cause} }
@@ -78,10 +84,10 @@ func (e *GapError) Unwrap() []error { return []error{ErrGap, e.Cause} }
 // ErrLost matches every [LossError].
 var ErrLost = errors.New("messages may not have been delivered")
 
-// A LossError from Flush or Close says that a peer did not get all that was
+// A LossError from Flush, WaitTaken or Close says that a peer did not get all that was
 // accepted for it. Each loss is reported once.
 type LossError struct {
-	Messages int64 // left in the send buffer
+	Messages int64 // known not to have been received or, for WaitTaken, taken
 	Bytes    int64 // of those messages, and of what the kernel had not delivered
 	Cause    error // of the first loss
 }
@@ -89,7 +95,7 @@ type LossError struct {
 func (e *LossError) Error() string {
 	switch {
 	case e.Messages > 0:
-		return fmt.Sprintf("%v: %d left unsent (%d bytes): %v", ErrLost, e.Messages, e.Bytes, e.Cause)
+		return fmt.Sprintf("%v: %d left (%d bytes): %v", ErrLost, e.Messages, e.Bytes, e.Cause)
 	case e.Bytes > 0:
 		return fmt.Sprintf("%v: at least %d bytes left: %v", ErrLost, e.Bytes, e.Cause)
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/mangrove-sp/mangrove/internal/await"
 	"github.com/mangrove-sp/mangrove/internal/command"
 )
 
@@ -97,7 +98,7 @@ func (n *node) showProgress(ctx context.Context) (stop func()) {
 	var shown sync.WaitGroup
 	shown.Go(func() {
 		for running := true; running; {
-			running = command.Pause(ctx, 200*time.Millisecond) == nil
+			running = await.Pause(ctx, 200*time.Millisecond) == nil
 			stats := n.sock.Stats()
 			rate := float64(stats.SentBytes+stats.ReceivedBytes) / time.Since(start).Seconds()
 			fmt.Fprintf(os.Stderr, "\rsent %s, received %s, %s/s\x1b[K",

@@ -11,6 +11,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/mangrove-sp/mangrove/internal/await"
 	"github.com/mangrove-sp/mangrove/internal/command"
 	"github.com/mangrove-sp/mangrove/internal/spawn"
 	"github.com/mangrove-sp/mangrove/internal/textio"
@@ -63,7 +64,7 @@ func demo(c *cli.Context) error {
 	for i := 0; i < rounds*len(demoTopics) && err == nil; i++ {
 		topic, text := demoTopics[i%len(demoTopics)], fmt.Sprint("news ", i/len(demoTopics)+1)
 		if _, err = fmt.Printf("server sent %s|%s\n", topic, text); err == nil {
-			err = cmp.Or(pub.Publish(ctx, topic, []byte(text)), command.Pause(ctx, c.Duration("interval")))
+			err = cmp.Or(pub.Publish(ctx, topic, []byte(text)), await.Pause(ctx, c.Duration("interval")))
 		}
 	}
 	// Close delivers what is buffered, and tells the clients that this was all.

@@ -116,7 +116,7 @@ type feed struct {
 func readFeed(c *cli.Context, s settings) (f feed, err error) {
 	f = feed{settings: s, topic: c.String("topic"), hasTopic: c.IsSet("topic"), count: c.Int("count")}
 	if interval := c.Duration("interval"); interval > 0 {
-		f.pause = func(ctx context.Context) error { return command.Pause(ctx, interval) }
+		f.pause = func(ctx context.Context) error { return await.Pause(ctx, interval) }
 	}
 	switch {
 	case c.IsSet("data") && c.IsSet("file"):

@@ -39,10 +39,8 @@ func (s *Signal) Broadcast() {
 // is for conditions that raise no event, such as a kernel queue running empty.
 func Poll(ctx context.Context, done func() bool) error {
 	for pause := time.Millisecond; !done(); pause = min(2*pause, 50*time.Millisecond) {
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := Pause(ctx, pause); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -60,4 +58,15 @@ func (b Bell) Ring() {
 	case b <- struct{}{}:
 	default:
 	}
+}
+
+// Pause waits for d, or until ctx ends.
+func Pause(ctx context.Context, d time.Duration) error {
+	if d > 0 {
+		select {
+		case <-time.After(d):
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err()
 }

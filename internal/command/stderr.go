@@ -67,7 +67,7 @@ func (h handler) WithGroup(string) slog.Handler              { return h }
 
 func (handler) Handle(ctx context.Context, r slog.Record) error {
 	n := notice.Of(ctx)
-	if n == notice.LinkBroke && level.Level() > slog.LevelDebug {
+	if (n == notice.LinkBroke || n == notice.Gap) && level.Level() > slog.LevelDebug {
 		return nil // the command warns when it reaches the gap
 	}
 	text := cmp.Or(n.Text, r.Message)
@@ -77,6 +77,8 @@ func (handler) Handle(ctx context.Context, r slog.Record) error {
 			text += ": " + a.Value.String()
 		case "peer":
 			text += " with " + a.Value.String()
+		case "name":
+			text += " named " + a.Value.String()
 		default:
 			text += " on " + a.Value.String()
 		}

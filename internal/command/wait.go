@@ -8,6 +8,7 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
+	"github.com/mangrove-sp/mangrove/internal/await"
 	"github.com/mangrove-sp/mangrove/internal/notice"
 )
 
@@ -40,7 +41,7 @@ func WhileActive(ctx context.Context, timeout time.Duration, activity func() (ma
 	if timeout > 0 {
 		go func() {
 			last, since := int64(0), time.Now()
-			for Pause(ctx, max(timeout/20, time.Millisecond)) == nil {
+			for await.Pause(ctx, max(timeout/20, time.Millisecond)) == nil {
 				if mark, busy := activity(); busy || mark != last {
 					last, since = mark, time.Now()
 				} else if time.Since(since) >= timeout {
@@ -50,17 +51,6 @@ func WhileActive(ctx context.Context, timeout time.Duration, activity func() (ma
 		}()
 	}
 	return ctx, cancel
-}
-
-// Pause paces a show or a feed. It returns early if ctx ends.
-func Pause(ctx context.Context, d time.Duration) error {
-	if d > 0 {
-		select {
-		case <-time.After(d):
-		case <-ctx.Done():
-		}
-	}
-	return ctx.Err()
 }
 
 // Background runs f, which may be stuck reading stdin, on its own goroutine.

@@ -128,7 +128,7 @@ func (p *dropIn) SendMsg(m *mangos.Message) error {
 	return err
 }
 
-func (p *dropIn) receive() (body []byte, from *socket.Link, err error) {
+func (p *dropIn) receive() (body []byte, from *socket.Session, err error) {
 	if p.Info() == socket.Pub {
 		return nil, nil, mangos.ErrProtoOp
 	}
@@ -136,7 +136,7 @@ func (p *dropIn) receive() (body []byte, from *socket.Link, err error) {
 	defer cancel()
 	// A gap is logged. A mangos program takes any error from Recv as final.
 	for err = transport.ErrGap; errors.Is(err, transport.ErrGap); {
-		_, body, from, err = p.s.Recv(ctx)
+		_, body, from, _, err = p.s.Shared().Recv(ctx)
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = mangos.ErrRecvTimeout
@@ -156,7 +156,7 @@ func (p *dropIn) RecvMsg() (*mangos.Message, error) {
 		return nil, err
 	}
 	m := mangos.NewMessage(len(body))
-	m.Body, m.Pipe = append(m.Body, body...), publicPipe{from.Pipe}
+	m.Body, m.Pipe = append(m.Body, body...), publicPipe{from.Pipe()}
 	return m, nil
 }
 

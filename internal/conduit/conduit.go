@@ -33,7 +33,7 @@ type item struct {
 // New returns two ends, each with its limit for the bodies that it reads.
 func New(limitA, limitB int) (a, b *End) {
 	ctx, cancel := context.WithCancelCause(context.Background())
-	there, back := make(chan item, 2), make(chan item, 2)
+	there, back := make(chan item, 3), make(chan item, 3)
 	return &End{ctx: ctx, cancel: cancel, in: back, out: there, interrupt: await.NewBell(), limit: limitA},
 		&End{ctx: ctx, cancel: cancel, in: there, out: back, interrupt: await.NewBell(), limit: limitB}
 }

@@ -11,40 +11,56 @@ import (
 	"github.com/mangrove-sp/mangrove/internal/netconn"
 )
 
-// A dialer makes one attempt for each call. mangos does the repeating.
-type dialer struct{ *endpoint }
+// A dialer makes one attempt for each call. mangos does the repeating, and
+// never makes two calls at once.
+type dialer struct {
+	*endpoint
+	// declined says that the listener has declined tracking, so that the offer
+	// isn't made again until a link has been, or the listener has gone.
+	declined bool
+}
 
-func (d dialer) Dial() (mangos.TranPipe, error) {
+func (d *dialer) Dial() (mangos.TranPipe, error) {
 	release, ok := d.owner.Enlist()
 	if !ok {
 		return nil, mangos.ErrClosed
 	}
-	c, err := d.connect()
+	a, err := d.connect()
+	if errors.Is(err, errDeclined) {
+		d.declined = true
+		a, err = d.connect()
+	}
 	if err != nil {
 		defer release()
 		return nil, d.dialFailed(err)
 	}
-	return newPipe(c, d.stock, release), nil
+	d.declined = false
+	return newPipe(a, d.stock, release), nil
 }
 
-func (d dialer) connect() (*Arrival, error) {
+func (d *dialer) connect() (*Arrival, error) {
 	s := d.settings()
+	s.Track = s.Track && !d.declined
 	ctx, cancel := context.WithTimeout(d.owner.Context(), s.HandshakeTimeout)
 	defer cancel()
 	var raw net.Conn
 	var err error
-	if d.addr.Network == "unix" {
+	switch {
+	case s.Network != nil:
+		raw, err = s.Network.Dial(ctx, d.addr.HostPort())
+	case d.addr.Network == "unix":
 		raw, err = netconn.DialIPC(ctx, d.addr.Path)
-	} else {
+	default:
 		raw, err = d.dialTCP(ctx)
 	}
 	if err != nil {
+		d.declined = false
 		return nil, err
 	}
 	return d.shake(ctx, raw, s, nil)
 }
 
-func (d dialer) dialTCP(ctx context.Context) (net.Conn, error) {
+func (d *dialer) dialTCP(ctx context.Context) (net.Conn, error) {
 	var nd net.Dialer
 	if source := d.addr.Source; source != "" && source != "*" {
 		local, err := net.ResolveTCPAddr(d.addr.Network, net.JoinHostPort(hostOfInterface(source, d.addr.Network), "0"))

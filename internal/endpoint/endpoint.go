@@ -12,6 +12,8 @@ import (
 	mangostran "go.nanomsg.org/mangos/v3/transport"
 
 	"github.com/mangrove-sp/mangrove/internal/address"
+	"github.com/mangrove-sp/mangrove/internal/track"
+	"github.com/mangrove-sp/mangrove/internal/wire"
 )
 
 // Scheme goes before a URL to reach this transport without changing what the
@@ -35,14 +37,18 @@ type Owner interface {
 	Enlist() (release func(), ok bool)
 	// Vet returns an error to refuse a peer.
 	Vet(*Peer) error
+	// Introduce is the handshake of a tracked link, Vet included. A dialler passes
+	// its token, and a listener a function that claims a seat.
+	Introduce(s wire.Stream, peer *Peer, limit int, token track.ID, seat func(track.Hello) error) (track.Agreement, error)
 	// Failed reports that a peer at addr did not become a link of endpoint.
 	Failed(endpoint, addr string, dialled bool, cause error)
 }
 
 // A Peer converts to a transport.Peer, which this package can't import.
 type Peer struct {
-	Addr string
-	Cert *x509.Certificate
+	Addr         string
+	Cert         *x509.Certificate
+	Name, Stream string
 }
 
 func init() { mangostran.RegisterTransport(transport{scheme: strings.TrimSuffix(Scheme, "://")}) }
@@ -51,7 +57,7 @@ func init() { mangostran.RegisterTransport(transport{scheme: strings.TrimSuffix(
 // with the given settings.
 func Install(s Settings) {
 	for _, scheme := range []string{"tcp", "ipc", "tls+tcp", "ws", "wss"} {
-		mangostran.RegisterTransport(transport{scheme, nobody{s}})
+		mangostran.RegisterTransport(transport{scheme, nobody{settings: s}})
 	}
 }
 
@@ -72,7 +78,7 @@ func (t transport) NewDialer(url string, sock mangos.Socket) (mangos.TranDialer,
 	case e.addr.Port == "0":
 		return nil, errors.New("port 0 can't be dialled; use the port that the listener reports")
 	}
-	return dialer{e}, nil
+	return &dialer{endpoint: e}, nil
 }
 
 func (t transport) NewListener(url string, sock mangos.Socket) (mangos.TranListener, error) {
@@ -92,7 +98,8 @@ type endpoint struct {
 	addr  address.Address
 	proto mangos.ProtocolInfo
 	owner Owner
-	stock bool // the socket runs a stock mangos protocol
+	token track.ID // a dialler's
+	stock bool     // the socket runs a stock mangos protocol
 }
 
 func (t transport) newEndpoint(url string, sock mangos.Socket) (*endpoint, error) {
@@ -103,7 +110,7 @@ func (t transport) newEndpoint(url string, sock mangos.Socket) (*endpoint, error
 	if addr.Network == "mem" {
 		return nil, mangos.ErrBadTran
 	}
-	e := &endpoint{addr: addr, proto: sock.Info()}
+	e := &endpoint{addr: addr, token: track.NewID(), proto: sock.Info()}
 	owner, _ := sock.GetOption(OptionOwner)
 	if e.owner, _ = owner.(Owner); e.owner == nil {
 		e.owner, e.stock = t.stock, true
@@ -113,7 +120,10 @@ func (t transport) newEndpoint(url string, sock mangos.Socket) (*endpoint, error
 }
 
 // nobody owns the endpoints of stock sockets.
-type nobody struct{ settings Settings }
+type nobody struct {
+	Owner    // they never track
+	settings Settings
+}
 
 func (n nobody) Settings() Settings               { return n.settings }
 func (nobody) Context() context.Context           { return context.Background() }

@@ -1,6 +1,7 @@
 package endpoint
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -9,20 +10,25 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"time"
 
 	"go.nanomsg.org/mangos/v3"
 
 	"github.com/mangrove-sp/mangrove/internal/netconn"
 	"github.com/mangrove-sp/mangrove/internal/stream"
+	"github.com/mangrove-sp/mangrove/internal/track"
 	"github.com/mangrove-sp/mangrove/internal/wire"
 	"github.com/mangrove-sp/mangrove/internal/ws"
 )
 
 // An Arrival is a connection that has finished its handshake.
 type Arrival struct {
-	Conn *stream.Conn
-	Peer *Peer
-	tls  *tls.ConnectionState
+	Stream    wire.Stream
+	Conn      *stream.Conn // the same, unless the peer is in this process
+	Peer      *Peer
+	Limit     int
+	Agreement *track.Agreement // nil on a plain link
+	tls       *tls.ConnectionState
 }
 
 // A handshake turns a connection into a stream: TLS if the scheme has it, then
@@ -38,11 +44,14 @@ type handshake struct {
 
 // shake closes raw on failure.
 func (e *endpoint) shake(ctx context.Context, raw net.Conn, s Settings, seat *seat) (*Arrival, error) {
-	h := &handshake{endpoint: e, s: s, seat: seat, kernel: netconn.New(raw), Arrival: Arrival{Peer: &Peer{Addr: e.peerAddr(raw)}}}
+	h := &handshake{endpoint: e, s: s, seat: seat, kernel: netconn.New(raw), Arrival: Arrival{Limit: s.MaxSize, Peer: &Peer{Addr: e.peerAddr(raw)}}}
 	h.bytes = h.kernel
 	h.kernel.KeepAlive(s.keepAlive, s.keepAliveTime)
 	hangUp := sync.OnceFunc(func() { _ = raw.Close() }) // a second caller waits until the descriptor is gone
-	stop := context.AfterFunc(ctx, hangUp)
+	stop := context.AfterFunc(ctx, func() {
+		_ = raw.SetReadDeadline(netconn.LongAgo)
+		time.AfterFunc(withdrawWithin, hangUp)
+	})
 	err := h.negotiate()
 	if !stop() {
 		if err = context.Cause(ctx); errors.Is(err, context.DeadlineExceeded) {
@@ -50,11 +59,23 @@ func (e *endpoint) shake(ctx context.Context, raw net.Conn, s Settings, seat *se
 		}
 	}
 	if err != nil {
-		hangUp()
+		e.withdraw(&h.Arrival)
+		if hangUp(); h.Conn != nil {
+			h.Conn.Close(nil)
+		}
 		return nil, err
 	}
 	arrival := h.Arrival // a copy, so that the rest can be collected
 	return &arrival, nil
+}
+
+const withdrawWithin = 100 * time.Millisecond
+
+// withdraw says goodbye if the socket's closing has ended a dialler's handshake.
+func (e *endpoint) withdraw(a *Arrival) {
+	if a.Agreement != nil && a.Agreement.Dialled && e.owner.Context().Err() != nil {
+		track.Withdraw(a.Stream)
+	}
 }
 
 var errTurnedAway = errors.New("the listener hung up during the handshake: " +
@@ -125,66 +146,112 @@ func (e *endpoint) peerAddr(raw net.Conn) string {
 	return e.addr.String()
 }
 
-// open makes the stream. Without a WebSocket, the network decides the framing.
-func (h *handshake) open(upgraded *ws.Conn) {
-	var framing stream.Framing = stream.TCP
-	if upgraded != nil {
+// open makes the stream, and on a tracked link finishes the handshake on it.
+func (h *handshake) open(upgraded *ws.Conn, tracked bool) error {
+	var (
+		bytes   io.ReadWriter  = h.bytes
+		framing stream.Framing = stream.TCP
+		budget  *stream.Budget
+		seat    func(track.Hello) error
+	)
+	switch {
+	case tracked && upgraded != nil:
+		bytes, framing = ws.Tunnel{Conn: upgraded}, stream.Tracked
+	case tracked:
+		framing = stream.Tracked
+	case upgraded != nil:
 		framing = upgraded
-	} else if h.addr.Network == "unix" {
+	case h.addr.Network == "unix":
 		framing = stream.IPC
 	}
-	var budget *stream.Budget
 	if h.seat != nil {
-		budget = h.seat.l.budget
+		budget, seat = h.seat.l.budget, h.seat.takeTracked
 	}
-	h.Conn = stream.New(h.kernel, h.bytes, framing, h.s.MaxSize, budget)
+	limit := h.Limit
+	if h.s.Deaf {
+		limit = 0
+	}
+	h.Conn = stream.New(h.kernel, bytes, framing, limit, budget)
+	if h.Stream = h.Conn; !tracked {
+		return nil
+	}
+	return h.introduce(&h.Arrival, seat)
 }
+
+func (e *endpoint) introduce(a *Arrival, seat func(track.Hello) error) error {
+	token := e.token
+	if seat != nil {
+		token = track.ID{}
+	}
+	agreement, err := e.owner.Introduce(a.Stream, a.Peer, a.Limit, token, seat)
+	a.Agreement = &agreement
+	return err
+}
+
+// errDeclined ends a connection on which tracking was offered and not accepted.
+var errDeclined = errors.New("the listener speaks only plain SP")
 
 func (h *handshake) dial() error {
-	if err := h.owner.Vet(h.Peer); err != nil {
-		return err
+	if !h.s.Track {
+		if err := h.owner.Vet(h.Peer); err != nil {
+			return err
+		}
 	}
 	if h.addr.WS {
-		upgraded, err := ws.Dial(h.bytes, net.JoinHostPort(h.serverName(), h.addr.Port), h.addr.Path, h.proto, h.s.MaxSize)
-		h.open(upgraded)
-		return err
+		upgraded, err := ws.Dial(h.bytes, net.JoinHostPort(h.serverName(), h.addr.Port), h.addr.Path, h.proto, h.Limit, h.s.Track)
+		if err == nil && h.s.Track && !upgraded.Tracked && h.owner.Vet(h.Peer) != nil {
+			err = errDeclined // it is refused on the next connection, before the listener counts it
+		}
+		if err != nil {
+			return err
+		}
+		return h.open(upgraded, upgraded.Tracked)
 	}
-	h.open(nil)
-	_ = h.greet() // if this fails, the read that follows knows more about why
-	return h.readGreeting()
+	_ = h.greet(h.s.Track) // if this fails, the read that follows knows more about why
+	tracked, err := h.readGreeting()
+	switch {
+	case err != nil:
+		return err
+	case h.s.Track && !tracked:
+		return errDeclined
+	}
+	return h.open(nil, h.s.Track)
 }
 
-// accept is the listener's side. A dialler starts to send once it has our
+// accept is the listener's side. A plain dialler starts to send once it has our
 // greeting, so one that may get no seat must not be greeted first. Nor may it
 // get a seat before it has spoken, or a silent one could keep others out.
 func (h *handshake) accept() error {
 	if h.addr.WS {
 		return h.upgrade()
 	}
-	err := h.owner.Vet(h.Peer)
-	if h.open(nil); err == nil && h.seat.plenty {
-		err = h.greet()
+	greet := sync.OnceValue(func() error { return h.greet(false) })
+	if h.seat.plenty {
+		_ = greet() // its error comes again below
+	}
+	tracked, err := h.readGreeting()
+	switch {
+	case err != nil:
+		_ = greet() // so that a peer of the wrong kind can name the cause
+		return err
+	case tracked && !h.s.Track:
+		return cmp.Or(greet(), errDeclined)
+	case tracked:
+		_ = h.greet(true) // if this fails, so does what follows
+		return h.open(nil, true)
+	}
+	if err = h.owner.Vet(h.Peer); err == nil {
+		err = h.seat.take()
 	}
 	if err != nil {
+		h.kernel.ResetOnClose(h.seat.plenty)
 		return err
 	}
-	if err = h.readGreeting(); err == nil {
-		if err := h.seat.take(); err != nil {
-			h.kernel.ResetOnClose(h.seat.plenty)
-			return err
-		}
-	}
-	if !h.seat.plenty {
-		// A peer of the wrong kind is greeted too, so that it can name the cause.
-		if failed := h.greet(); err == nil {
-			err = failed
-		}
-	}
-	return err
+	return cmp.Or(greet(), h.open(nil, false))
 }
 
 func (h *handshake) upgrade() error {
-	server := ws.Server{Proto: h.proto, Path: h.addr.Path, Origins: h.s.Origins, Limit: h.s.MaxSize, Admit: func() (int, error) {
+	server := ws.Server{Proto: h.proto, Path: h.addr.Path, Origins: h.s.Origins, Limit: h.Limit, Track: h.s.Track, Admit: func() (int, error) {
 		if err := h.owner.Vet(h.Peer); err != nil {
 			return http.StatusForbidden, err
 		}
@@ -197,20 +264,26 @@ func (h *handshake) upgrade() error {
 		server.Origins = []string{"*"}
 	}
 	upgraded, err := server.Accept(h.bytes)
-	h.open(upgraded)
-	return err
+	if err != nil {
+		return err
+	}
+	return h.open(upgraded, upgraded.Tracked)
 }
 
-func (h *handshake) greet() error {
+func (h *handshake) greet(tracked bool) error {
 	g := wire.Greet(h.proto.Self)
+	if tracked {
+		g = g.Tracked()
+	}
 	_, err := h.bytes.Write(g[:])
 	return err
 }
 
-func (h *handshake) readGreeting() error {
+func (h *handshake) readGreeting() (tracked bool, err error) {
 	var g wire.Greeting
 	if _, err := io.ReadFull(h.bytes, g[:]); err != nil {
-		return err
+		return false, err
 	}
-	return g.Check(h.proto)
+	g, tracked = g.Plain()
+	return tracked, g.Check(h.proto)
 }

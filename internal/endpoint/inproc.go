@@ -1,21 +1,32 @@
 package endpoint
 
 import (
+	"cmp"
+	"context"
+	"errors"
 	"fmt"
+	"io"
+	"math"
 	"sync"
 
 	"go.nanomsg.org/mangos/v3"
 	"go.nanomsg.org/mangos/v3/transport/inproc"
 
+	"github.com/mangrove-sp/mangrove/internal/conduit"
+	"github.com/mangrove-sp/mangrove/internal/track"
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
 
 // inproc is mangos's own. The wrappers here add what our promises need: the
-// cause of a failed attempt, Accept, and one peer for a pair.
+// cause of a failed attempt, Accept, and one peer for a pair. Two sockets that
+// both track meet on a conduit instead.
 
 // pairedAt has the URLs that one of our pair sockets has dialled. mangos's
 // inproc has no handshake in which a listener could turn a second one away.
 var pairedAt sync.Map
+
+// listeningAt has our listeners that track, by URL.
+var listeningAt sync.Map
 
 type inprocDialer struct {
 	mangos.TranDialer
@@ -29,13 +40,16 @@ func newInprocDialer(e *endpoint, sock mangos.Socket) (mangos.TranDialer, error)
 
 func (d inprocDialer) Dial() (mangos.TranPipe, error) {
 	e, url := d.e, d.e.addr.String()
+	if l, ok := listeningAt.Load(url); ok && e.settings().Track && l.(*inprocListener).e.proto.Self == e.proto.Peer {
+		return d.meet(l.(*inprocListener))
+	}
 	if err := e.owner.Vet(&Peer{Addr: url}); err != nil {
 		return nil, e.dialFailed(err)
 	}
 	release := func() {}
 	if e.settings().OnePeer {
 		if _, taken := pairedAt.LoadOrStore(url, true); taken {
-			return nil, e.dialFailed(errHasPeer)
+			return nil, e.dialFailed(ErrHasPeer)
 		}
 		release = func() { pairedAt.Delete(url) }
 	}
@@ -48,6 +62,42 @@ func (d inprocDialer) Dial() (mangos.TranPipe, error) {
 		return nil, e.dialFailed(err)
 	}
 	return e.enlist(p, release)
+}
+
+func (d inprocDialer) meet(l *inprocListener) (mangos.TranPipe, error) {
+	ours, theirs := conduit.New(math.MaxInt, math.MaxInt)
+	go func() {
+		if p, err := l.e.introduceInproc(theirs, func(track.Hello) error { return nil }); err == nil {
+			l.offer(p)
+		} else if l.ctx.Err() == nil && !errors.Is(err, track.ErrBye) {
+			l.e.owner.Failed(l.Address(), l.Address(), false, err)
+		}
+	}()
+	p, err := d.e.introduceInproc(ours, nil)
+	if errors.Is(err, io.EOF) {
+		err = errTurnedAway
+	}
+	if err != nil {
+		return nil, d.e.dialFailed(err)
+	}
+	return p, nil
+}
+
+func (e *endpoint) introduceInproc(end *conduit.End, seat func(track.Hello) error) (mangos.TranPipe, error) {
+	release, ok := e.owner.Enlist()
+	if !ok {
+		end.Close(nil)
+		return nil, mangos.ErrClosed
+	}
+	a := &Arrival{Stream: end, Peer: &Peer{Addr: e.addr.String()}, Limit: e.settings().MaxSize}
+	p := newPipe(a, false, release)
+	stop := context.AfterFunc(e.owner.Context(), end.Interrupt)
+	if err := e.introduce(a, seat); !stop() || err != nil {
+		e.withdraw(a)
+		_ = p.Close()
+		return nil, cmp.Or(err, error(mangos.ErrClosed))
+	}
+	return p, nil
 }
 
 // enlist makes the socket's Close wait for a pipe that mangos is about to get.
@@ -76,24 +126,39 @@ func (p inprocPipe) Close() error {
 
 type inprocListener struct {
 	mangos.TranListener
+	*door
 	e *endpoint
 }
 
 func newInprocListener(e *endpoint, sock mangos.Socket) (mangos.TranListener, error) {
 	l, err := inproc.Transport.NewListener(e.addr.String(), sock)
-	return inprocListener{l, e}, err
+	return &inprocListener{l, newDoor(e.owner), e}, err
 }
 
-func (l inprocListener) Accept() (mangos.TranPipe, error) {
-	for {
-		p, err := l.TranListener.Accept()
-		if err != nil {
-			return nil, err
-		}
-		if err = l.e.owner.Vet(&Peer{Addr: l.Address()}); err == nil {
-			return l.e.enlist(p, func() {})
-		}
-		l.e.owner.Failed(l.Address(), l.Address(), false, err)
-		_ = p.Close()
+func (l *inprocListener) Listen() error {
+	if err := l.TranListener.Listen(); err != nil {
+		return err
 	}
+	if l.e.settings().Track {
+		listeningAt.Store(l.Address(), l)
+	}
+	go func() {
+		for p, err := l.TranListener.Accept(); err == nil; p, err = l.TranListener.Accept() {
+			if err = l.e.owner.Vet(&Peer{Addr: l.Address()}); err != nil {
+				l.e.owner.Failed(l.Address(), l.Address(), false, err)
+				_ = p.Close()
+			} else if p, err = l.e.enlist(p, func() {}); err == nil {
+				l.offer(p)
+			}
+		}
+	}()
+	return nil
+}
+
+func (l *inprocListener) Accept() (mangos.TranPipe, error) { return l.door.Accept() }
+
+func (l *inprocListener) Close() error {
+	listeningAt.CompareAndDelete(l.Address(), l)
+	l.cancel()
+	return l.TranListener.Close()
 }

@@ -4,7 +4,6 @@ import (
 	"container/list"
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"sync"
@@ -14,30 +13,30 @@ import (
 
 	"github.com/mangrove-sp/mangrove/internal/netconn"
 	"github.com/mangrove-sp/mangrove/internal/stream"
+	"github.com/mangrove-sp/mangrove/internal/track"
 )
 
 // A listener shakes hands with many peers at once, so that a silent one
 // delays nobody. It is safe for concurrent use.
 type listener struct {
 	*endpoint
-	ctx    context.Context
-	cancel context.CancelFunc
-	pipes  chan mangos.TranPipe
+	*door
 	work   sync.WaitGroup
 	budget *stream.Budget
 
 	mu       sync.Mutex // guards all below
 	url      string
-	peers    int
+	peers    map[sitter]int // and their connections
 	pending  list.List      // of context.CancelCauseFunc, one a handshake, oldest first
 	mux      *http.ServeMux // set once a stock program has asked for it
 	embedded bool           // a stock program serves this listener from its own HTTP server
 }
 
 func newListener(e *endpoint) *listener {
-	l := &listener{endpoint: e, pipes: make(chan mangos.TranPipe), url: e.addr.String(), budget: stream.NewBudget(e.settings().StallTimeout)}
-	l.ctx, l.cancel = context.WithCancel(e.owner.Context())
-	return l
+	return &listener{
+		endpoint: e, peers: map[sitter]int{}, door: newDoor(e.owner),
+		url: e.addr.String(), budget: stream.NewBudget(e.settings().StallTimeout),
+	}
 }
 
 func (l *listener) Listen() error {
@@ -69,6 +68,8 @@ func (l *listener) Listen() error {
 func (l *listener) bind(s Settings) (net.Listener, error) {
 	a := l.addr
 	switch {
+	case s.Network != nil:
+		return s.Network.Listen(a.HostPort())
 	case a.Network == "unix":
 		return netconn.ListenIPC(l.ctx, a.Path, s.IPC)
 	case a.TLS && s.TLS == nil:
@@ -146,7 +147,7 @@ func (l *listener) welcome(raw net.Conn) {
 	if s.OnePeer {
 		seat.limit = 1
 	}
-	seat.plenty = l.peers+l.pending.Len() < seat.limit
+	seat.plenty = len(l.peers)+l.pending.Len() < seat.limit && l.stock
 	l.mu.Unlock()
 
 	go func() {
@@ -163,60 +164,44 @@ func (l *listener) welcome(raw net.Conn) {
 			release()
 		}
 		if err != nil {
-			if l.ctx.Err() == nil {
+			if l.ctx.Err() == nil && !errors.Is(err, errDeclined) && !errors.Is(err, track.ErrBye) {
 				l.owner.Failed(l.Address(), addr, false, err)
 			}
 			leave()
 			return
 		}
-		p := newPipe(c, l.stock, leave)
-		select {
-		case l.pipes <- p:
-		case <-l.ctx.Done():
-			_ = p.Close()
-		}
+		l.offer(newPipe(c, l.stock, leave))
 	}()
 }
 
-// A seat is one connection's claim to be a peer of a listener.
-type seat struct {
-	l      *listener
-	limit  int
-	plenty bool // there is a seat for every connection that is shaking hands
-	taken  bool
+// A door passes a listener's pipes to mangos.
+type door struct {
+	ctx    context.Context
+	cancel context.CancelFunc
+	pipes  chan mangos.TranPipe
 }
 
-func (s *seat) take() error {
-	s.l.mu.Lock()
-	defer s.l.mu.Unlock()
-	switch {
-	case s.l.peers < s.limit:
-		s.l.peers++
-		s.taken = true
-		return nil
-	case s.limit == 1:
-		return errHasPeer
-	}
-	return fmt.Errorf("the listener has its limit of %d peers", s.limit)
+func newDoor(owner Owner) *door {
+	d := &door{pipes: make(chan mangos.TranPipe)}
+	d.ctx, d.cancel = context.WithCancel(owner.Context())
+	return d
 }
 
-var errHasPeer = errors.New("the listener already has a peer")
-
-func (s *seat) leave() {
-	s.l.mu.Lock()
-	defer s.l.mu.Unlock()
-	if s.taken {
-		s.l.peers--
+func (d *door) offer(p mangos.TranPipe) {
+	select {
+	case d.pipes <- p:
+	case <-d.ctx.Done():
+		_ = p.Close()
 	}
 }
 
 // Accept fails only when the listener is closed, because mangos sleeps after
 // any other error.
-func (l *listener) Accept() (mangos.TranPipe, error) {
+func (d *door) Accept() (mangos.TranPipe, error) {
 	select {
-	case p := <-l.pipes:
+	case p := <-d.pipes:
 		return p, nil
-	case <-l.ctx.Done():
+	case <-d.ctx.Done():
 		return nil, mangos.ErrClosed
 	}
 }

@@ -1,8 +1,10 @@
 package endpoint
 
 import (
+	"context"
 	"crypto/tls"
 	"io/fs"
+	"net"
 	"sync"
 	"time"
 
@@ -34,13 +36,22 @@ type Settings struct {
 	Origins                        []string
 	IPC                            netconn.IPC
 	MaxSize, MaxPeers              int
-	OnePeer                        bool // a pair's
+	OnePeer                        bool    // a pair's
+	Track                          bool    // offer and accept tracked links
+	Deaf                           bool    // the socket receives no messages
+	Network                        Network // nil for TCP
 	HandshakeTimeout, StallTimeout time.Duration
 
 	keepAlive     bool
 	keepAliveTime time.Duration
 	noDelay       bool
 	checkOrigin   bool
+}
+
+// A Network carries the connections of tcp addresses, in a simulation.
+type Network interface {
+	Dial(ctx context.Context, hostPort string) (net.Conn, error)
+	Listen(hostPort string) (net.Listener, error)
 }
 
 // options serve an endpoint's SetOption and GetOption. They are safe for

@@ -10,7 +10,6 @@ import (
 
 	"github.com/mangrove-sp/mangrove/internal/outbox"
 	"github.com/mangrove-sp/mangrove/internal/plain"
-	"github.com/mangrove-sp/mangrove/internal/stream"
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
 
@@ -83,7 +82,7 @@ func (p *pipe) Close() error {
 			p.out.Refuse(mangos.ErrClosed)
 			_ = p.out.Flush(ctx) // a stock socket has no way to report a loss
 		}
-		p.Conn.Close(nil)
+		p.Stream.Close(nil)
 		p.release()
 	})
 	return nil
@@ -91,21 +90,24 @@ func (p *pipe) Close() error {
 
 func (p *pipe) GetOption(name string) (any, error) {
 	c := p.Conn
-	switch name {
-	case OptionArrival:
+	if name == OptionArrival {
 		return p.Arrival, nil
+	} else if c == nil {
+		return nil, mangos.ErrBadOption
+	}
+	switch name {
 	case mangos.OptionLocalAddr:
 		return c.Kernel.LocalAddr(), nil
 	case mangos.OptionRemoteAddr:
 		return c.Kernel.RemoteAddr(), nil
 	case mangos.OptionMaxRecvSize:
-		return c.Limit(), nil
+		return p.Limit, nil
 	case mangos.OptionTLSConnState:
 		if p.tls != nil {
 			return *p.tls, nil
 		}
 	}
-	if c.Framing() == stream.IPC {
+	if !c.Kernel.IsTCP() {
 		if id, ok := c.Kernel.Credentials()[name]; ok {
 			return id, nil
 		}

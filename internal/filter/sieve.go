@@ -49,3 +49,15 @@ func (s *Sieve) Edit() *Set {
 	s.known, s.word, s.mask = false, 0, 0
 	return &s.set
 }
+
+// WantsAll reports whether the set matches every body.
+func (s *Sieve) WantsAll() bool { return s.set.all }
+
+// Wants judges a body and leaves the last verdict alone. One that lacks its
+// header is wanted, so that it is reported.
+func (s *Sieve) Wants(body []byte) bool {
+	if s.Repeats(body) {
+		return s.Wanted
+	}
+	return len(body) < s.Header || s.set.Match(s.Format.Split(body[s.Header:]))
+}

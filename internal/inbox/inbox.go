@@ -1,5 +1,6 @@
 // Package inbox is the receiving side of a socket: it reads ahead from each
-// link within bounds, and hands out messages fairly and in order.
+// link within bounds, hands out messages fairly and in order, and knows which
+// of them the program has taken.
 package inbox
 
 import (
@@ -14,58 +15,82 @@ import (
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
 
-// A turn is how many bytes one link may deliver while others wait.
+// A turn is how many bytes one source may deliver while others wait.
 const turn = 32 << 10
 
-// An Inbox merges the links of a socket, each labelled with a P. It is safe
+// Config describes an inbox.
+type Config[P any] struct {
+	Format    filter.Format
+	Header    int                             // bytes of a protocol's own that open each body
+	Gap       func(from P, cause error) error // makes what receivers get for a miss
+	ManualAck bool
+}
+
+// An Inbox merges the peers of a socket, each labelled with a P. It is safe
 // for concurrent use.
 type Inbox[P any] struct {
 	mu     sync.Mutex // guards all below, and the sources
 	sieve  filter.Sieve
 	topics intern.Strings
 	topic  string // the sieve's, safe to keep; empty until somebody needs it
+	manual bool
 
-	run      []byte // the current run
-	at       int    // where its next frame starts
-	stop     int    // where the turn ends
-	head     int
-	buf      *wire.Buffer
-	from     *Source[P]
-	filtered int64  // in this turn
-	slab     []byte // a copy of the stretch of run that ends at slabEnd
-	slabEnd  int
+	// The present turn.
+	run       []byte
+	at        int // where the next frame starts
+	stop      int
+	head      int
+	seq, step int64 // of the last frame, and to the next
+	buf       *wire.Buffer
+	from      *Source[P]
+	filtered  int64
+	slab      []byte // a copy of the stretch of run that ends at slabEnd
+	slabEnd   int
 
-	sources  map[*Source[P]]struct{} // the links that have not ended
-	ready    []*Source[P]            // those with something queued, in turn
-	leaving  map[string][]*Source[P] // by endpoint: hung up and not yet drained, in that order
-	starved  []*Source[P]            // waiting for the total to fall
-	attached int64
-	queued   int
-	waiters  int
-	arrived  await.Signal
+	cfg     Config[P]
+	shared  Hand[P]
+	hands   []*Hand[P]
+	linked  map[*Source[P]]struct{}
+	ready   []*Source[P]            // those with something queued, in turn
+	leaving map[string][]*Source[P] // by endpoint: hung up and not yet drained, in that order
+	starved []*Source[P]            // waiting for the total to fall
+	added   int64
+	open    int // sources from which more is expected
+	queued  int
+	pulse   int64 // grows, with at, whenever the program does something
+	waiters int
+	arrived await.Signal
+	totals  Counts
+
+	draining bool
 	finished bool  // io.EOF follows the last message
 	closed   error // what every receiver gets
-	totals   Counts
+	aborted  bool  // closing has not taken the messages that loops were at
 }
 
 // Counts say what has arrived.
 type Counts struct{ Received, ReceivedBytes, Filtered, Gaps int64 }
 
-// New returns an inbox with no links and no patterns. Each body has a header
-// of so many bytes, and then the format.
-func New[P any](format filter.Format, header int) *Inbox[P] {
-	return &Inbox[P]{sieve: filter.Sieve{Format: format, Header: header}, sources: map[*Source[P]]struct{}{}, leaving: map[string][]*Source[P]{}}
+// New returns an inbox with no sources and no patterns.
+func New[P any](cfg Config[P]) *Inbox[P] {
+	in := &Inbox[P]{
+		cfg: cfg, sieve: filter.Sieve{Format: cfg.Format, Header: cfg.Header}, manual: cfg.ManualAck,
+		linked: map[*Source[P]]struct{}{}, leaving: map[string][]*Source[P]{},
+	}
+	in.shared.in, in.hands = in, []*Hand[P]{&in.shared}
+	return in
 }
 
-// Edit runs f on the patterns, which apply to every message not yet handed out.
+// Edit runs f on the patterns, which apply to every message that is still to
+// arrive, and may apply to any that is not yet handed out.
 func (in *Inbox[P]) Edit(f func(*filter.Set)) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	f(in.sieve.Edit())
 }
 
-// fill begins a turn, or returns the gap or the error that comes
-// next. It releases the lock while it waits.
+// fill begins a turn, or returns the gap or the error that comes next. It
+// releases the lock while it waits.
 func (in *Inbox[P]) fill(ctx context.Context) error {
 	for in.closed == nil {
 		if err := ctx.Err(); err != nil || in.at < in.stop {
@@ -75,10 +100,12 @@ func (in *Inbox[P]) fill(ctx context.Context) error {
 		if s := in.pick(); s != nil {
 			return in.beginTurn(s)
 		}
-		if in.finished && in.queued == 0 && len(in.sources) == 0 {
-			return io.EOF
-		}
-		if s := in.only(); s != nil && !s.reading && s.err == nil && len(s.queue) == 0 {
+		if in.finished && in.queued == 0 && in.open == 0 {
+			// A program may exit at the end, so its last receipts go first.
+			if in.allTold() {
+				return io.EOF
+			}
+		} else if s := in.only(); s != nil && !s.reading && s.err == nil && len(s.queue) == 0 && !in.finished {
 			s.readFor(ctx)
 			continue
 		}
@@ -89,21 +116,34 @@ func (in *Inbox[P]) fill(ctx context.Context) error {
 	return in.closed
 }
 
+func (in *Inbox[P]) allTold() bool {
+	all := true
+	for s := range in.linked {
+		if s.nudge != nil && s.taken() > s.told {
+			s.nudge()
+			all = false
+		}
+	}
+	return all
+}
+
 func (in *Inbox[P]) only() *Source[P] {
-	if len(in.sources) == 1 {
-		for s := range in.sources {
+	if len(in.linked) == 1 {
+		for s := range in.linked {
 			return s
 		}
 	}
 	return nil
 }
 
-// pick chooses the link whose turn it is.
+// pick chooses the source whose turn it is.
 func (in *Inbox[P]) pick() *Source[P] {
-	for i, s := range in.ready {
-		if !s.mustYield() {
-			in.ready, s.listed = slices.Delete(in.ready, i, i+1), false
-			return s
+	for i := 0; i < len(in.ready); i++ {
+		if s := in.ready[i]; len(s.queue) == 0 || !s.paused && !s.mustYield() {
+			if in.ready, s.listed = slices.Delete(in.ready, i, i+1), false; len(s.queue) > 0 {
+				return s
+			}
+			i--
 		}
 	}
 	return nil
@@ -112,12 +152,15 @@ func (in *Inbox[P]) pick() *Source[P] {
 func (in *Inbox[P]) beginTurn(s *Source[P]) error {
 	next := s.queue[0]
 	if next.gap != nil {
+		s.breaks = max(s.breaks, next.breaks)
+		in.pulse++
 		s.pop()
 		s.list()
+		s.answer()
 		return next.gap
 	}
 	in.from, in.run, in.head, in.buf = s, next.Data, next.Head, next.Buf
-	in.stop, in.slabEnd = min(turn, len(in.run)), 0
+	in.stop, in.slabEnd, in.seq, in.step = min(turn, len(in.run)), 0, next.seq, s.step
 	return nil
 }
 
@@ -128,43 +171,71 @@ func (in *Inbox[P]) endTurn() {
 	}
 	s.counts.Filtered += in.filtered
 	in.totals.Filtered += in.filtered
+	in.pulse += int64(in.at)
 	s.charge(-in.at)
-	if s.queue[0].Data = in.run[in.at:]; in.at == len(in.run) {
+	e := &s.queue[0]
+	if e.Data, e.seq, e.sifted = in.run[in.at:], in.seq, true; in.at == len(in.run) {
 		s.pop()
 	}
 	s.list()
 	in.from, in.run, in.buf, in.slab = nil, nil, nil, nil
 	in.at, in.stop, in.filtered = 0, 0, 0
+	s.answer()
 }
 
-// Finish says that no more links will come: receivers get io.EOF once the
+// Drain gives tracked links no more credit, and hands out nothing of theirs
+// until their senders have answered with GiveBack, or End is called.
+func (in *Inbox[P]) Drain() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.endTurn()
+	in.shared.release()
+	in.draining = true
+	for s := range in.linked {
+		if s.nudge != nil {
+			s.paused = s.open
+			s.nudge()
+		}
+	}
+}
+
+// Finish says that no more sources will come: receivers get io.EOF once the
 // present ones have ended and are drained.
 func (in *Inbox[P]) Finish() {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.finished = true
-	in.arrived.Broadcast()
-}
-
-// Close makes receivers fail with cause. Links are still read, and their
-// frames thrown away, so that a peer that is sending doesn't block.
-func (in *Inbox[P]) Close(cause error) {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	in.endTurn()
-	in.closed, in.ready = cause, nil
-	clear(in.leaving)
-	for s := range in.sources {
-		for len(s.queue) > 0 {
-			s.pop()
-		}
+	if s := in.only(); s != nil {
 		s.disturb()
-		s.bell.Ring()
 	}
 	in.arrived.Broadcast()
 }
 
-// Totals covers every link, past and present.
+// Close makes receivers fail with cause. What was handed out is taken, unless
+// the close is an abort. Links are still read, and their frames thrown away, so
+// that a peer that is sending doesn't block.
+func (in *Inbox[P]) Close(cause error, abort bool) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.closed != nil {
+		return
+	}
+	in.endTurn()
+	for _, s := range in.ready {
+		s.limit, s.listed = s.handedOut(), false
+		for len(s.queue) > 0 {
+			s.pop()
+		}
+	}
+	in.closed, in.aborted, in.ready = cause, abort, nil
+	clear(in.leaving)
+	for s := range in.linked {
+		s.disturb()
+	}
+	in.arrived.Broadcast()
+}
+
+// Totals covers every source, past and present.
 func (in *Inbox[P]) Totals() Counts {
 	in.mu.Lock()
 	defer in.mu.Unlock()

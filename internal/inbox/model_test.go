@@ -75,12 +75,13 @@ func (gapError) Error() string { return "a gap" }
 
 func attach(in *inbox.Inbox[*link], l *link) {
 	l.changed.L = &l.mu
-	l.source = in.Attach(l, l, l.endpoint, ahead, func(error) error { return gapError{l} })
+	l.source = in.Add(l, l.endpoint, ahead)
+	l.source.Connect(l)
 	go func() {
-		if err := l.source.Pump(); errors.Is(err, io.EOF) {
+		if errors.Is(l.source.Pump(), io.EOF) {
 			l.source.End(nil)
 		} else {
-			l.source.End(err)
+			l.source.End(gapError{l})
 		}
 	}()
 }
@@ -89,7 +90,7 @@ func TestInboxAgainstPlainSlices(t *testing.T) {
 	testkit.Seeded()
 	rapid.Check(t, func(t *rapid.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {
-			in := inbox.New[*link](filter.Format{Raw: true}, 0)
+			in := inbox.New(inbox.Config[*link]{Format: filter.Format{Raw: true}})
 			in.Edit(func(set *filter.Set) { set.Add(filter.Pattern{Prefix: true}) })
 			var links []*link
 			var kept [][]byte
@@ -98,7 +99,7 @@ func TestInboxAgainstPlainSlices(t *testing.T) {
 				for _, l := range links {
 					l.with(func() { l.end = io.EOF })
 				}
-				in.Close(io.ErrClosedPipe)
+				in.Close(io.ErrClosedPipe, false)
 			}()
 			open := func(t *rapid.T) *link {
 				open := slices.DeleteFunc(slices.Clone(links), (*link).HungUp)
@@ -111,7 +112,7 @@ func TestInboxAgainstPlainSlices(t *testing.T) {
 			take := func(t *rapid.T) (more bool) {
 				ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 				defer cancel()
-				_, payload, from, err := in.Recv(ctx)
+				_, payload, from, _, err := in.Shared().Recv(ctx)
 				n := gap
 				if g, ok := errors.AsType[gapError](err); ok {
 					from, gaps = g.from, gaps+1

@@ -1,182 +1,95 @@
 package inbox
 
 import (
-	"context"
-	"errors"
+	"math"
 	"slices"
-	"time"
 
 	"github.com/mangrove-sp/mangrove/internal/await"
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
 
-const (
-	// totalAhead bounds what all links together have queued, unless one link
-	// alone is allowed more.
-	totalAhead = 16 << 20
-	// entryCost is charged for each queued run or gap, however small.
-	entryCost = 256
-	// lease is how long the pump leaves a link to receivers that read it themselves.
-	lease = 20 * time.Millisecond
-)
+// entryCost is charged for each queued run or gap, however small.
+const entryCost = 256
 
-// A Source is one link of an inbox. The inbox's lock guards it.
+// A Source is the queue of one peer. On a tracked link it outlasts the link.
+// Its methods are safe for concurrent use.
 type Source[P any] struct {
 	in       *Inbox[P]
-	stream   wire.Source
 	label    P
 	endpoint string
-	gap      func(cause error) error
-	ahead    int   // bytes that may be queued
 	number   int64 // in order of arrival
-	bell     await.Bell
 
-	queue   []entry
-	queued  int
-	counts  Counts
-	err     error // what ended the stream
-	reading bool  // the pump or a receiver is in Read
-	leased  bool  // a receiver has read, or is about to
-	parked  bool  // the pump waits for a receiver's Read to return
-	full    bool  // the pump waits for room
-	listed  bool  // in ready
-	starved bool  // in starved
-	leftAt  int64 // once in leaving: the number of the newest link at that time
-	ended   bool
+	queue  []entry
+	queued int
+	ahead  int // bytes that may be queued
+	counts Counts
+	listed bool  // in ready
+	open   bool  // more is expected
+	leftAt int64 // once in leaving: the number of the newest source at that time
+
+	pump
+	receipts
 }
 
 // An entry is a run or a gap.
 type entry struct {
 	wire.Run
-	gap error
+	seq    int64 // of the message before it; 0 on a plain link
+	sifted bool
+	grown  bool // its buffer is its own, and can take more
+	gap    error
+	breaks int64 // the sender's count, if the gap is one of its breaks
 }
 
-// Attach adds a link that may be read ahead by the given number of bytes. gap
-// makes the error that receivers get for lost messages. The caller must call
-// Pump and then End.
-func (in *Inbox[P]) Attach(stream wire.Source, label P, endpoint string, ahead int, gap func(cause error) error) *Source[P] {
+// before is the message before the one at this offset.
+func (e *entry) before(offset int, seq int64) int64 {
+	if e.Head == wire.NumberedHead {
+		return wire.Number(e.Data[offset:]) - 1
+	}
+	return seq
+}
+
+// Add adds a source that may be read ahead by the given number of bytes. The
+// caller calls Pump for each of its links, and in the end End.
+func (in *Inbox[P]) Add(label P, endpoint string, ahead int) *Source[P] {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if s := in.only(); s != nil {
-		s.disturb()
-	}
-	in.attached++
-	s := &Source[P]{in: in, stream: stream, label: label, endpoint: endpoint, gap: gap, ahead: ahead, number: in.attached, bell: await.NewBell()}
-	in.sources[s] = struct{}{}
-	return s
-}
-
-// Pump reads ahead until the stream ends, and returns its error.
-//
-// A receiver that finds a lone link idle reads it itself, which saves a switch
-// of goroutines and keeps the data in one core's cache. The pump then stands
-// back for as long as receivers keep coming, and takes over when they don't,
-// so that the end of the link is noticed.
-func (s *Source[P]) Pump() error {
-	in := s.in
-	timer := time.NewTimer(lease)
-	defer timer.Stop()
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	for s.err == nil || s.reading {
-		switch {
-		case s.leased:
-			s.leased = false
-			timer.Reset(lease)
-			s.sleep(timer.C)
-		case s.reading:
-			s.parked = true
-			s.sleep(nil)
-		case !s.hasRoom():
-			s.sleep(nil)
-		default:
-			s.read()
-			s.leased = in.waiters > 0 && len(in.sources) == 1
-		}
-	}
-	return s.err
-}
-
-func (s *Source[P]) sleep(timeout <-chan time.Time) {
-	s.in.mu.Unlock()
-	defer s.in.mu.Lock()
-	select {
-	case <-s.bell:
-	case <-timeout:
+	in.added++
+	in.open++
+	return &Source[P]{
+		in: in, label: label, endpoint: endpoint, ahead: ahead, number: in.added, open: true,
+		pump: pump{bell: await.NewBell()}, receipts: receipts{limit: math.MaxInt64},
 	}
 }
 
-// disturb gives the link back to its pump.
-func (s *Source[P]) disturb() {
-	s.stream.Interrupt()
-	s.leased = false
-	s.bell.Ring()
-}
-
-// hasRoom reports whether the pump may read. If not, it arranges for the bell.
-func (s *Source[P]) hasRoom() bool {
-	in := s.in
-	switch {
-	case in.closed != nil, len(s.queue) == 0 && s.firstToLeave() == s: // others wait for this one
-		return true
-	case s.queued >= s.ahead:
-		s.full = true
-		return false
-	case in.queued >= max(totalAhead, s.ahead):
-		if !s.starved {
-			s.starved, in.starved = true, append(in.starved, s)
-		}
-		return false
-	}
-	return true
-}
-
-// readFor reads on a receiver's goroutine, until ctx ends at the latest.
-func (s *Source[P]) readFor(ctx context.Context) {
-	if ctx.Done() != nil {
-		defer context.AfterFunc(ctx, s.stream.Interrupt)()
-	}
-	s.read()
-	s.leased = len(s.in.sources) == 1 && s.in.closed == nil
-	if s.parked || s.err != nil {
-		s.parked = false
-		s.bell.Ring()
-	}
-}
-
-func (s *Source[P]) read() {
-	in := s.in
-	s.reading = true
-	in.mu.Unlock()
-	run, err := s.stream.Read()
-	in.mu.Lock()
-	s.reading = false
-	in.arrived.Broadcast()
-	if err == nil {
-		for _, n := range []*Counts{&s.counts, &in.totals} {
-			n.Received += int64(run.Count)
-			n.ReceivedBytes += int64(run.BodyBytes())
-		}
-		s.push(entry{Run: run})
-	} else if miss, ok := errors.AsType[*wire.Miss](err); ok {
-		s.pushGap(miss.Cause)
-	} else if !errors.Is(err, wire.ErrInterrupted) {
-		s.err = err
-		s.leave()
-	}
-}
-
-// End removes the link. Unless cause is nil, a gap follows its last message.
-func (s *Source[P]) End(cause error) {
+// End says that no more is expected, although a link may still be read. Unless
+// gap is nil, receivers get it after the last message.
+func (s *Source[P]) End(gap error) {
 	s.in.mu.Lock()
 	defer s.in.mu.Unlock()
-	if cause != nil {
-		s.pushGap(cause)
+	if gap != nil {
+		s.push(entry{gap: gap, seq: s.received})
 	}
-	s.ended = true
-	s.in.arrived.Broadcast()
-	delete(s.in.sources, s)
+	s.setOpen(false)
+}
+
+// Reopen takes End back, for a peer that has come again after all.
+func (s *Source[P]) Reopen() {
+	s.in.mu.Lock()
+	defer s.in.mu.Unlock()
+	s.setOpen(true)
+}
+
+func (s *Source[P]) setOpen(open bool) {
+	if in := s.in; open && !s.open {
+		in.open++
+	} else if !open && s.open {
+		in.open--
+		s.leave()
+	}
+	s.open, s.paused = open, s.paused && open
 	s.retire()
+	s.in.arrived.Broadcast()
 }
 
 // Behind reports whether the link may have input that no receiver has seen.
@@ -186,17 +99,18 @@ func (s *Source[P]) Behind() bool {
 	return len(s.queue) > 0 || !s.reading
 }
 
-// Precede puts all of the link's messages before those of its endpoint's later
-// links. It is for a link whose end is near.
+// Precede puts all that the present link brings before the messages of its
+// endpoint's later sources. It is for a link whose end is near.
 func (s *Source[P]) Precede() {
 	s.in.mu.Lock()
 	defer s.in.mu.Unlock()
 	s.leave()
+	s.retire()
 }
 
 func (s *Source[P]) leave() {
-	if in := s.in; s.leftAt == 0 && !s.ended && in.closed == nil {
-		s.leftAt, in.leaving[s.endpoint] = in.attached, append(in.leaving[s.endpoint], s)
+	if in := s.in; s.leftAt == 0 && in.closed == nil {
+		s.leftAt, in.leaving[s.endpoint] = in.added, append(in.leaving[s.endpoint], s)
 		s.bell.Ring()
 	}
 }
@@ -208,55 +122,78 @@ func (s *Source[P]) firstToLeave() *Source[P] {
 	return nil
 }
 
-// mustYield reports whether a link of the same endpoint had hung up before this
-// one came, and is not yet drained. Its peer may be this one, come back, and
-// then the order must hold.
+// mustYield reports whether a source of the same endpoint had hung up before
+// this one came, and is not yet drained.
 func (s *Source[P]) mustYield() bool {
 	first := s.firstToLeave()
 	return first != nil && first.leftAt < s.number
 }
 
-// retire takes a link that has ended and is drained out of the line.
+// retire takes a source out of the line once it is drained. The end of a plain
+// link counts only with End, which may bring a gap.
 func (s *Source[P]) retire() {
-	in := s.in
-	if !s.ended || len(s.queue) > 0 {
-		return
-	}
-	in.leaving[s.endpoint] = slices.DeleteFunc(in.leaving[s.endpoint], func(other *Source[P]) bool { return other == s })
-	if next := s.firstToLeave(); next != nil {
-		next.bell.Ring()
-	}
-	in.arrived.Broadcast()
-}
-
-func (s *Source[P]) pushGap(cause error) {
-	if s.in.closed == nil {
-		s.push(entry{gap: s.countGap(cause)})
+	if len(s.queue) == 0 && (!s.open || s.stream == nil && s.step != 0) {
+		s.quitLine()
 	}
 }
 
-func (s *Source[P]) countGap(cause error) error {
-	s.counts.Gaps++
-	s.in.totals.Gaps++
-	return s.gap(cause)
+func (s *Source[P]) quitLine() {
+	if in := s.in; s.leftAt != 0 {
+		s.leftAt, in.leaving[s.endpoint] = 0, slices.DeleteFunc(in.leaving[s.endpoint], func(other *Source[P]) bool { return other == s })
+		if next := s.firstToLeave(); next != nil {
+			next.bell.Ring()
+		}
+		in.arrived.Broadcast()
+	}
 }
 
-func (s *Source[P]) push(e entry) {
+// arrive queues a run whose last message is seq.
+func (s *Source[P]) arrive(run wire.Run, seq int64) {
+	for _, n := range []*Counts{&s.counts, &s.in.totals} {
+		n.Received += int64(run.Count)
+		n.ReceivedBytes += int64(run.BodyBytes())
+	}
 	if s.in.closed != nil {
-		e.Buf.Release()
-		return
+		s.limit = min(s.limit, s.received)
 	}
-	s.queue = append(s.queue, e)
-	s.charge(entryCost + len(e.Data))
+	e, size := entry{Run: run, seq: s.received}, len(run.Data)
+	s.received, s.arrived = seq, s.arrived+int64(size)
+	if s.queued >= s.ahead/8 || s.in.queued >= totalAhead/2 {
+		e = s.sift(e)
+	}
+	if len(e.Data) > 0 && s.push(e) {
+		size -= len(e.Data)
+	}
+	s.free(size)
+}
+
+// push reports whether it has kept e.
+func (s *Source[P]) push(e entry) bool {
+	if s.in.closed != nil || s.limit != math.MaxInt64 {
+		e.Buf.Release()
+		return false
+	}
+	if e.gap != nil {
+		s.countGap()
+	}
+	if !s.merge(e) {
+		s.queue = append(s.queue, e)
+		s.charge(entryCost + len(e.Data))
+	}
 	if s.in.from != s {
 		s.list()
 	}
+	s.in.arrived.Broadcast()
+	return true
+}
+
+func (s *Source[P]) countGap() {
+	s.counts.Gaps++
+	s.in.totals.Gaps++
 }
 
 func (s *Source[P]) pop() {
-	e := s.queue[0]
-	e.Buf.Release()
-	s.charge(-entryCost - len(e.Data))
+	s.discard(s.queue[0])
 	if s.queue[0] = (entry{}); len(s.queue) == 1 {
 		s.queue = s.queue[:0] // keeps the array, so that a quiet link allocates nothing
 	} else {
@@ -268,7 +205,12 @@ func (s *Source[P]) pop() {
 	}
 }
 
-// list gives the link a place in line if it has something to deliver.
+func (s *Source[P]) discard(e entry) {
+	e.Buf.Release()
+	s.charge(-entryCost - len(e.Data))
+}
+
+// list gives the source a place in line if it has something to deliver.
 func (s *Source[P]) list() {
 	if !s.listed && len(s.queue) > 0 {
 		s.listed, s.in.ready = true, append(s.in.ready, s)
@@ -279,19 +221,21 @@ func (s *Source[P]) list() {
 func (s *Source[P]) charge(bytes int) {
 	in := s.in
 	s.queued += bytes
-	in.queued += bytes
-	if s.full && s.queued < s.ahead {
+	if in.queued += bytes; bytes >= 0 {
+		return
+	}
+	if s.free(-bytes); s.full && s.fits() {
 		s.full = false
 		s.bell.Ring()
 	}
-	for len(in.starved) > 0 && in.queued < max(totalAhead, in.starved[0].ahead) {
+	for len(in.starved) > 0 && !in.starved[0].crowdedOut() {
 		next := in.starved[0]
 		in.starved[0], in.starved, next.starved = nil, in.starved[1:], false
 		next.bell.Ring()
 	}
 }
 
-// Counts covers this link alone.
+// Counts covers this peer alone.
 func (s *Source[P]) Counts() Counts {
 	s.in.mu.Lock()
 	defer s.in.mu.Unlock()

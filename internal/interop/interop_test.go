@@ -218,7 +218,7 @@ func TestRawWithBinaryPrefixes(t *testing.T) {
 	defer s.Close()
 	for range 3 {
 		if m, err := s.Recv(Context(t)); err != nil || m.Topic != "" || !slices.Equal(m.Payload, []byte(prefix+rest)) {
-			t.Fatalf("we got %q, %v", m, err)
+			t.Fatalf("we got %+v, %v", m, err)
 		}
 	}
 }

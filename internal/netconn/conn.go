@@ -19,6 +19,8 @@ type Conn struct {
 	net.Conn
 	sys     syscall.RawConn // nil where there is no descriptor
 	tcp     *net.TCPConn    // nil on ipc
+	heard   atomic.Int64
+	parked  atomic.Pointer[time.Time]
 	written atomic.Int64
 	offered atomic.Int64          // written, and the write that is under way
 	broken  atomic.Pointer[error] // what a write found
@@ -100,7 +102,35 @@ func (c *Conn) Read(p []byte) (int, error) {
 			c.rest, c.backOff = c.backOff, min(2*c.backOff+1, 1024)
 		}
 	}
-	return c.Conn.Read(p)
+	n, err := c.Conn.Read(p)
+	c.heard.Add(int64(n))
+	return n, err
+}
+
+// Heard counts the bytes that have been read.
+func (c *Conn) Heard() int64 { return c.heard.Load() }
+
+// Park makes Close only free blocked calls, so that Stands can still be asked.
+// The caller then closes the connection beneath.
+func (c *Conn) Park() { c.parked.Store(new(time.Now())) }
+
+// Parked reports whether Park has been called.
+func (c *Conn) Parked() bool { return c.parked.Load() != nil }
+
+// Close closes the connection, unless it is parked.
+func (c *Conn) Close() error {
+	if c.Parked() {
+		return c.SetDeadline(LongAgo)
+	}
+	return c.Conn.Close()
+}
+
+// Stands reports whether nothing has happened to a parked connection: no input,
+// no end, and no sign that its host has vanished. Where that can't be known, it
+// stands for five minutes.
+func (c *Conn) Stands() bool {
+	known := CanMeasureQueue && c.sys != nil
+	return !c.stirred() && c.Silence() < VanishAfter && (known || time.Since(*c.parked.Load()) < 5*time.Minute)
 }
 
 // Write goes in pieces, so that progress shows within a large message even

@@ -17,3 +17,4 @@ func (*Conn) HungUp() bool { return false }
 func (*Conn) writeOnce(_, _ []byte) int         { return 0 }
 func (*Conn) readableWithin(time.Duration) bool { return true }
 func (*Conn) writableWithin(time.Duration) bool { return false }
+func (*Conn) stirred() bool                     { return false }

@@ -60,6 +60,8 @@ func (c *Conn) writableWithin(d time.Duration) bool { return c.poll(unix.POLLOUT
 // HungUp reports whether the peer has closed, even though input may be left.
 func (c *Conn) HungUp() bool { return c.poll(pollHungUp, 0) }
 
+func (c *Conn) stirred() bool { return c.readableWithin(0) }
+
 func (c *Conn) readableWithin(d time.Duration) bool { return c.poll(unix.POLLIN, d) }
 
 // poll spins, because sleeping is what its callers want to avoid.

@@ -21,6 +21,9 @@ var (
 	AttemptFailed = Notice{Text: "connection attempt failed"}
 	DroppedPeer   = Notice{Text: "dropped a peer"}
 	LinkBroke     = Notice{Text: "link broke, so messages may be missing"}
+	Gap           = Notice{Text: "messages may be missing"}
+	CutOff        = Notice{Text: "gave up messages for a peer"}
+	Silent        = Notice{Text: "gave up a link"}
 	Skipping      = Notice{Text: "a subscriber lags, and skips messages"}
 	Discarding    = Notice{
 		"no subscriber is connected, so messages are discarded",

@@ -3,25 +3,25 @@ package outbox
 import (
 	"cmp"
 
-	"github.com/mangrove-sp/mangrove/internal/segment"
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
 
-// Counts are a peer's books, in messages unless named otherwise:
-// Accepted = Sent + Waiting + Dropped + Lost.
+// Counts are a peer's books, in messages unless named otherwise.
 type Counts struct {
-	Accepted, Sent, Waiting, Dropped, Lost int64
-	SentBytes, WaitingBytes                int64
+	Sent, Waiting, Dropped, Lost int64
+	SentBytes, WaitingBytes      int64
 }
 
-func (n *Counts) add(m Counts) {
-	n.Accepted += m.Accepted
-	n.Sent += m.Sent
-	n.Waiting += m.Waiting
-	n.Dropped += m.Dropped
-	n.Lost += m.Lost
-	n.SentBytes += m.SentBytes
-	n.WaitingBytes += m.WaitingBytes
+// Accepted is all that was meant for the peer.
+func (n Counts) Accepted() int64 { return n.Sent + n.Waiting + n.Dropped + n.Lost }
+
+func (n *Counts) add(m Counts, times int64) {
+	n.Sent += m.Sent * times
+	n.Waiting += m.Waiting * times
+	n.Dropped += m.Dropped * times
+	n.Lost += m.Lost * times
+	n.SentBytes += m.SentBytes * times
+	n.WaitingBytes += m.WaitingBytes * times
 }
 
 // Totals cover every peer, past and present, and the backlog.
@@ -41,12 +41,16 @@ func (l *Loss) add(messages, bytes int64, cause error) {
 	*l = Loss{l.Messages + messages, l.Bytes + bytes, cmp.Or(l.Cause, cause)}
 }
 
-// TakeLoss returns the loss since the last call.
-func (o *Outbox) TakeLoss() Loss {
+// TakeLoss returns the loss since the last call. With untaken, that includes
+// what a peer left untaken and nobody else will get.
+func (o *Outbox) TakeLoss(untaken bool) Loss {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	loss := o.loss
-	o.loss = Loss{}
+	if o.loss = (Loss{}); untaken {
+		loss.add(max(0, o.untaken.Messages-loss.Messages), 0, o.untaken.Cause) // the two overlap
+		o.untaken = Loss{}
+	}
 	return loss
 }
 
@@ -56,9 +60,11 @@ func (o *Outbox) Totals() Totals {
 	defer o.mu.Unlock()
 	t := o.totals
 	for p := range o.places {
-		t.add(p.countsUpTo(o.log.End))
+		t.add(p.books(), 1)
 	}
-	t.add(o.unclaimedCounts())
+	if end := o.log.End.Seq; len(o.places) == 0 && o.unclaimed(end) {
+		t.add(Counts{Waiting: end - o.floor, WaitingBytes: o.bytesIn(o.floor, end)}, 1)
+	}
 	return t
 }
 
@@ -66,36 +72,31 @@ func (o *Outbox) Totals() Totals {
 func (p *Place) Counts() Counts {
 	p.o.mu.Lock()
 	defer p.o.mu.Unlock()
-	if p.gone {
-		return p.counts
-	}
-	return p.countsUpTo(p.o.log.End)
+	return p.books()
 }
 
-func (p *Place) countsUpTo(end segment.Position) Counts {
-	n := p.counts
-	n.Accepted += end.Seq - p.first
-	n.Waiting, n.WaitingBytes = p.flight.count+int64(len(p.replay)), p.flight.bytes
-	for _, frame := range p.replay {
-		n.WaitingBytes += int64(len(frame) - wire.Head)
+func (p *Place) books() Counts {
+	n, end := p.counts, p.o.log.End
+	n.Waiting, n.WaitingBytes = p.flight.count+p.carried(p.at, end.Seq), p.flight.bytes
+	for _, s := range p.skips {
+		if s.open && s.why == Lagged {
+			n.Dropped += end.Seq - s.to
+		}
+		if s.open {
+			return n
+		}
+		for _, v := range s.after(p.at) {
+			n.WaitingBytes += int64(len(v.frame) - wire.Head)
+		}
 	}
-	if ahead := waiting(p.cursor.At, end); p.cursor.Off() {
-		n.Dropped += ahead.Waiting
-	} else {
-		n.add(ahead)
-	}
+	n.WaitingBytes += end.Bytes - p.cursor.At.Bytes - (end.Seq-p.cursor.At.Seq)*wire.Head
 	return n
 }
 
-func waiting(from, to segment.Position) Counts {
-	return Counts{Waiting: to.Seq - from.Seq, WaitingBytes: to.Bytes - from.Bytes - (to.Seq-from.Seq)*wire.Head}
-}
-
-// unclaimedCounts are the books of a backlog that no peer is there for.
-func (o *Outbox) unclaimedCounts() (n Counts) {
-	if o.unclaimed(o.log.End.Seq) {
-		n = waiting(o.log.Locate(o.floor), o.log.End)
-		n.Accepted = n.Waiting
+// bytesIn is the size of the bodies after from, up to to, that the log still has.
+func (o *Outbox) bytesIn(from, to int64) int64 {
+	if from = max(from, o.log.Start()); from >= to {
+		return 0
 	}
-	return n
+	return o.log.Locate(to).Bytes - o.log.Locate(from).Bytes - (to-from)*wire.Head
 }

@@ -24,12 +24,13 @@ var epoch = time.Now()
 // for each message, so there the drivers take over and send whatever has
 // gathered each time they are free.
 func (o *Outbox) wake() {
-	if p := o.sleepers[0]; len(o.places) == 1 && (o.log.End.Bytes-p.cursor.At.Bytes >= bypassFrom || time.Since(epoch)-p.idleAt > loneAfter) {
-		if p.take() && p.offered(p.driver.Offer(p.flight.run, nil)) {
+	if p := o.sleepers[0]; o.linked == 1 && (o.log.End.Bytes-p.cursor.At.Bytes >= bypassFrom || time.Since(epoch)-p.idleAt > loneAfter) {
+		if p.take() && p.flight.Step == Write && p.offered(p.driver.Offer(p.flight.Run, nil)) {
 			return
 		}
 	}
 	for _, p := range o.sleepers {
+		p.asleep = false
 		p.bell.Ring()
 	}
 	clear(o.sleepers)
@@ -40,23 +41,26 @@ func (o *Outbox) wake() {
 func (p *Place) offered(outcome wire.Outcome) (idle bool) {
 	switch outcome {
 	case wire.Begun:
-		p.flight.run.Buf.Release()
-		p.flight.run = wire.Run{}
+		p.flight.Run.Buf.Release()
+		p.flight.Run = wire.Run{}
 	case wire.Sent:
 		p.wrote(nil)
-		idle, p.idleAt = !p.take(), time.Since(epoch)
+		idle, p.idleAt = !p.take() && p.at == p.o.log.End.Seq, time.Since(epoch)
 	}
 	return idle
 }
 
 // bypass writes a message from the caller's memory if the one link is idle.
-// The log can do without its bytes, because the link owns what it has not yet
-// sent, and no other peer will ask for them. After false the caller appends it.
+// After false the caller appends it.
 func (o *Outbox) bypass(prefix wire.Prefix, payload []byte) bool {
 	if len(o.places) != 1 || len(o.sleepers) == 0 || o.retained != nil {
 		return false
 	}
-	p, head, size := o.sleepers[0], wire.NewRun(wire.Head+prefix.Len()), prefix.Len()+len(payload)
+	p, size := o.sleepers[0], prefix.Len()+len(payload)
+	if t := p.track; p.take() || t != nil && (t.spent >= t.credit || size > t.MaxSize) {
+		return false
+	}
+	head := wire.NewRun(wire.Head + prefix.Len())
 	defer head.Buf.Release()
 	head.Add(prefix, nil)
 	binary.BigEndian.PutUint64(head.Data, uint64(size))
@@ -64,10 +68,15 @@ func (o *Outbox) bypass(prefix wire.Prefix, payload []byte) bool {
 	if o.watch.declined = outcome == wire.Declined; o.watch.declined {
 		return false
 	}
-	o.log.Pass()
-	o.log.Seek(&p.cursor, o.log.End.Seq)
-	o.raiseFloor(o.log.End.Seq)
-	if p.flight = (flight{count: 1, bytes: int64(size)}); !p.offered(outcome) {
+	if p.track != nil { // it may ask again, so the copy is made while it reads
+		o.put(prefix, payload)
+		p.track.spent += int64(wire.Head + size)
+	} else { // the link owns what it has not yet sent, and nobody else will ask
+		o.log.Pass()
+		p.took(o.log.End.Seq)
+	}
+	p.seek(o.log.End.Seq)
+	if p.flight = (Item{Step: Write, count: 1, bytes: int64(size)}); !p.offered(outcome) {
 		p.rouse()
 	}
 	return true
@@ -80,7 +89,7 @@ func (o *Outbox) letDrain(ctx context.Context) {
 	defer cancel()
 	o.watch.flushing++
 	defer func() { o.watch.flushing-- }()
-	for !o.watch.declined && o.retained == nil && len(o.places) == 1 && len(o.sleepers) == 0 && o.moved.Wait(ctx, &o.mu) == nil {
+	for !o.watch.declined && o.retained == nil && o.linked == 1 && len(o.sleepers) == 0 && o.moved.Wait(ctx, &o.mu) == nil {
 		continue
 	}
 }

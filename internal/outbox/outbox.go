@@ -16,6 +16,8 @@ import (
 // Config sets an outbox's bounds and policies.
 type Config struct {
 	Limit   int           // bytes that may wait before Append does
+	Resume  int           // bytes kept for sending again
+	MaxSize int           // of the bodies that Append is given
 	Stall   time.Duration // how long a peer that is waited for may take nothing
 	Backlog bool          // with no peer, keep messages for the next one
 	Drop    bool          // make lagging peers skip, so that Append never waits
@@ -45,16 +47,23 @@ type Outbox struct {
 
 	cfg      Config
 	places   map[*Place]struct{}
-	floor    int64       // some peer has taken each message up to this one
+	linked   int         // places with a driver
+	floor    int64       // each message up to this one is taken by some peer, or given up
 	backlog  segment.Pin // at floor
 	retained *retained
 	refusal  error        // why Append fails, once it does
 	moved    await.Signal // a place advanced or left, or the outbox was shut
 	flushed  int64        // the last message that a Flush has covered
+	asked    int64        // the last message for which somebody wants receipts
+	ending   bool
 	watch    watchdog
 	trouble  Trouble // to be told at the next unlock
 	loss     Loss
+	untaken  Loss   // a loss only to WaitTaken
 	totals   Totals // without the present places
+
+	breaks                  []streamBreak
+	breakCount, breaksTaken int64
 }
 
 // New returns an empty outbox.
@@ -101,7 +110,7 @@ func (o *Outbox) AppendAll(ctx context.Context, prefixes []wire.Prefix, payload 
 	for _, p := range prefixes {
 		o.put(p, payload)
 	}
-	if o.wanted() && o.retained == nil {
+	if o.log.InUse() && o.retained == nil {
 		o.quick = bypassFrom - 1
 	}
 	if len(o.sleepers) > 0 {
@@ -111,18 +120,27 @@ func (o *Outbox) AppendAll(ctx context.Context, prefixes []wire.Prefix, payload 
 }
 
 func (o *Outbox) put(p wire.Prefix, payload []byte) {
-	if size := wire.Head + p.Len() + len(payload); o.wanted() {
+	if size := wire.Head + p.Len() + len(payload); o.log.InUse() {
 		if !o.log.Fits(size) {
 			o.log.Grow(size)
 		}
 		wire.Put(o.log.Add(size), p, payload)
-	} else if o.log.Pass(); o.retained == nil {
-		o.count(&o.totals.Discarded, 1, Discarded)
-	} else {
-		o.totals.Discarded++ // its value is kept, so there is nothing to warn of
+	} else if o.log.Pass(); o.linked == 0 {
+		o.discard()
 	}
 	if o.retained != nil {
 		o.count(&o.totals.Evicted, o.retained.record(p, payload, o.log.End.Seq), Evicted)
+	}
+}
+
+func (o *Outbox) discard() {
+	if len(o.places) == 0 {
+		o.raiseFloor(o.log.End.Seq)
+	}
+	if o.retained == nil {
+		o.count(&o.totals.Discarded, 1, Discarded)
+	} else {
+		o.totals.Discarded++ // its value is kept, so there is nothing to warn of
 	}
 }
 
@@ -143,20 +161,26 @@ func (o *Outbox) unlock() {
 	}
 }
 
-func (o *Outbox) wanted() bool { return len(o.places) > 0 || o.cfg.Backlog }
-
 // awaitRoom returns once size more bytes may be appended.
 func (o *Outbox) awaitRoom(ctx context.Context, size int, large bool) error {
-	for o.refusal == nil && !o.log.Fits(size) && o.log.Size() >= int64(max(o.cfg.Limit, 1)) {
-		if o.cfg.Drop {
-			for p := range o.places {
-				if o.log.InHead(&p.cursor) {
-					o.log.Lift(&p.cursor)
-					o.trouble |= Dropped
-					break
-				}
-			}
-		} else if err := o.await(ctx, o.log.HeadEnd()); err != nil {
+	limit := int64(max(o.cfg.Limit, 1))
+	for o.refusal == nil && !o.log.Fits(size) {
+		target := o.log.HeadEnd()
+		switch lag := o.log.Lag(); {
+		case lag >= limit && o.cfg.Drop:
+			o.dropSlowest()
+			continue
+		case lag >= limit:
+			target = o.log.LagEnd()
+		case o.unclaimed(o.log.End.Seq) && o.log.Pinned(&o.backlog) >= limit:
+		case o.log.Size()-lag < int64(max(o.cfg.Resume, 1)):
+			return nil
+		case o.forget():
+			continue
+		default:
+			o.ask(target)
+		}
+		if err := o.await(ctx, target); err != nil {
 			return err
 		} else if large {
 			o.letDrain(ctx)
@@ -165,7 +189,22 @@ func (o *Outbox) awaitRoom(ctx context.Context, size int, large bool) error {
 	return o.refusal
 }
 
+// dropSlowest makes the peers on the oldest segment that is still read skip.
+func (o *Outbox) dropSlowest() {
+	last := o.log.LagEnd()
+	for p := range o.places {
+		if o.log.ReadsUpTo(&p.cursor) == last {
+			p.lift(Lagged, o.log.End.Seq)
+			p.rouse()
+			o.trouble |= Dropped
+		}
+	}
+}
+
 func (o *Outbox) raiseFloor(seq int64) {
+	if seq > o.floor && o.watch.following > 0 {
+		o.moved.Broadcast()
+	}
 	if o.floor = max(o.floor, seq); o.cfg.Backlog {
 		o.log.Keep(&o.backlog, o.floor)
 	}
@@ -173,7 +212,7 @@ func (o *Outbox) raiseFloor(seq int64) {
 
 // unclaimed reports whether messages up to target wait for a peer to come.
 func (o *Outbox) unclaimed(target int64) bool {
-	return o.cfg.Backlog && len(o.places) == 0 && o.floor < target
+	return o.cfg.Backlog && !o.log.IsRead() && o.floor < target
 }
 
 // Refuse makes Append fail with cause from now on, unless it fails already.

@@ -131,7 +131,7 @@ func TestOutboxAgainstPlainSlices(t *testing.T) {
 			check := func(p *peer) {
 				n := p.link.Place.Counts()
 				inOrder := slices.IsSorted(p.got) && len(slices.Compact(slices.Clone(p.got))) == len(p.got) && !slices.Contains(p.got, -1)
-				if !inOrder || n.Sent != int64(len(p.got)) || n.Accepted != int64(len(p.want)) || n.Accepted != n.Sent+n.Waiting+n.Dropped ||
+				if !inOrder || n.Sent != int64(len(p.got)) || n.Accepted() != int64(len(p.want)) || n.Lost != 0 ||
 					mode != "drop" && !slices.Equal(p.got, p.want[:len(p.got)]) || p.credit < 0 && n.Waiting > 0 ||
 					n.WaitingBytes > int64(limit+4*35_000) {
 					t.Fatalf("got %v\nwant %v\ncounts %+v", p.got, p.want, n)
@@ -161,6 +161,9 @@ func TestOutboxAgainstPlainSlices(t *testing.T) {
 				},
 				"attach": func(t *rapid.T) {
 					p := attach(l, rapid.IntRange(-1, 2).Draw(t, "credit"))
+					if mode == "backlog" && len(peers) > 0 { // it starts at what no peer has been given
+						backlog = slices.Clone(peers[0].want[len(peers[0].want)-int(p.link.Place.Counts().Accepted()):])
+					}
 					p.want, backlog, peers = backlog, nil, append(peers, p)
 				},
 				"credit": func(t *rapid.T) {
@@ -190,7 +193,7 @@ func TestOutboxAgainstPlainSlices(t *testing.T) {
 					for _, p := range peers {
 						check(p)
 					}
-					if n := l.Totals(); n.Accepted != n.Sent+n.Waiting+n.Dropped+n.Lost || n.Discarded != discarded {
+					if n := l.Totals(); n.Discarded != discarded {
 						t.Fatalf("totals %+v, with %d discarded", n, discarded)
 					}
 				},
@@ -227,7 +230,7 @@ func TestStallRules(t *testing.T) {
 		for pump(l, time.Second/2) != nil && time.Since(start) < 2*stall {
 			continue
 		}
-		if took := time.Since(start); took < stall || took > stall*12/10 || !errors.Is(<-frozen.done, outbox.ErrCutOff) || l.TakeLoss().Messages == 0 {
+		if took := time.Since(start); took < stall || took > stall*12/10 || !errors.Is(<-frozen.done, outbox.ErrCutOff) || l.TakeLoss(false).Messages == 0 {
 			t.Errorf("after %v: %+v", took, l.Totals())
 		}
 	})
@@ -257,7 +260,7 @@ func TestStallRules(t *testing.T) {
 		}()
 		start := time.Now()
 		l.Drain(t.Context())
-		if n := l.Totals(); time.Since(start) < stall || n.Sent != n.Accepted {
+		if n := l.Totals(); time.Since(start) < stall || n.Sent != n.Accepted() {
 			t.Errorf("after %v: %+v", time.Since(start), n)
 		}
 		time.Sleep(stall)

@@ -1,8 +1,7 @@
 package outbox
 
 import (
-	"cmp"
-	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -11,123 +10,151 @@ import (
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
 
-// A Driver sends a place's messages over one link. Offer and Progress are
-// called with the outbox's lock, so they must not wait or call back.
+// A Driver sends a place's messages over one link. It is called with the
+// outbox's lock, so it must not wait or call back.
 type Driver interface {
 	// Offer is that of wire.Stream.
 	Offer(run wire.Run, tail []byte) wire.Outcome
-	// Progress returns a mark that changes whenever the peer takes data, and the
-	// number of bytes written that have not reached it.
-	Progress() (mark int64, undelivered int)
-	// Abort ends the link so that the peer can tell that it broke.
-	Abort()
 }
 
-// A Place is how far one peer has come. Its methods are safe for concurrent use.
+// A Place is how far one peer has come. On a tracked link it outlasts the link.
+// Its methods are safe for concurrent use.
 type Place struct {
 	o      *Outbox
-	driver Driver
+	driver Driver // nil while the peer is away
 	bell   await.Bell
+	asleep bool // in sleepers
+	idleAt time.Duration
 
-	cursor  segment.Cursor // off the log while the peer is skipping
 	first   int64          // the peer is owed what follows this message
-	settled int64          // all up to this message is written or given up
-	replay  [][]byte       // retained frames that go before the cursor
-	flight  flight
-	counts  Counts // without what can be derived from the fields above
-	idleAt  time.Duration
+	at      int64          // all up to this one has been given to the driver
+	settled int64          // and up to this one is written or given up
+	taken   int64          // on a plain link, the same as at
+	owedTo  int64          // where the peer's share ends, once that is known
+	cursor  segment.Cursor // at at, or at the end of the skip that at is in
+	skips   []*skip        // those not yet taken, in order
+	flight  Item
+	counts  Counts // without what waits
 	stall   stall
+	closed  bool // the books are, and the outbox has forgotten the place
 
-	ending  bool  // end the stream cleanly once all is written
-	cut     error // why the outbox gave the peer up
-	aborted bool
-	gone    bool
+	// Exactly one of these is set.
+	guess *guessing
+	track *tracking
 }
 
-// A flight is what has been taken from the log, and is not yet written.
-type flight struct {
-	run          wire.Run // empty once the driver has begun it
+// An Item is what a driver does next. Unless its step is Wait, Finish or Quit,
+// the driver sends it and calls Wrote.
+type Item struct {
+	Step    Step
+	Run     wire.Run // empty if an offer has begun it, so that only its rest is to be written
+	A, B    int64
+	Why     Why
+	Starved bool // with Wait: there is more, but no credit for it
+
 	count, bytes int64
 }
 
-// Join adds a peer, which is owed every message from now on, and any backlog.
-// The bell rings whenever Next has news. The caller must call Leave.
-func (o *Outbox) Join(driver Driver, bell await.Bell) *Place {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	p := &Place{o: o, driver: driver, bell: bell, first: o.log.End.Seq, settled: -1}
-	if o.unclaimed(p.first) {
-		p.first = o.floor
+// A Step is a kind of item.
+type Step uint8
+
+// The steps. Those after Quit are for tracked links.
+const (
+	Wait   Step = iota // for the bell
+	Write              // Run
+	Finish             // a plain stream cleanly
+	Quit               // since the link has been aborted
+	Start              // the next message follows A, and the peer is owed all after B
+	Skip               // to A, with B retained values on the way
+	Values             // Run, whose frames are numbered
+	Break              // the sender's Ath gap of its own is here
+	Ask                // for a receipt as soon as A is taken
+	Stop               // no more comes, and all after A will be offered again
+	End                // of the stream
+)
+
+// newPlace adds a peer, which is owed every message from now on, and any backlog.
+func (o *Outbox) newPlace() *Place {
+	if len(o.places) == 0 && !o.cfg.Backlog {
+		o.floor = o.log.End.Seq
 	}
-	o.log.Seek(&p.cursor, p.first)
-	p.replaySince(-1)
+	p := &Place{o: o, first: o.joinPoint(), owedTo: math.MaxInt64}
+	p.at, p.taken, p.settled = p.first, p.first, -1
+	if values := o.retained.between(0, p.first, wire.MaxSize); len(values) > 0 {
+		p.skips, p.at, p.taken = []*skip{{to: p.first, why: Joined, values: values}}, 0, 0
+	}
 	o.places[p] = struct{}{}
 	return p
 }
 
-// A Step is what a driver does next.
-type Step uint8
+func (o *Outbox) joinPoint() int64 {
+	if o.cfg.Backlog {
+		return o.floor
+	}
+	return o.log.End.Seq
+}
 
-// The steps.
-const (
-	Wait  Step = iota // for the bell
-	Write             // the run, and call Wrote
-	End               // the stream cleanly
-	Stop              // since the link has been aborted
-)
+func (p *Place) attach(driver Driver, bell await.Bell) {
+	p.driver, p.bell, p.stall = driver, bell, stall{}
+	p.o.linked++
+	p.seek(p.at)
+	p.o.moved.Broadcast()
+}
+
+// detach ends the place's link. What was in flight counts as waiting.
+func (p *Place) detach() {
+	p.rouse()
+	p.flight.Run.Buf.Release()
+	p.driver, p.flight = nil, Item{}
+	p.o.linked--
+	p.leaveLog()
+	p.o.moved.Broadcast()
+}
 
 // Next tells the driver what to do.
-func (p *Place) Next() (Step, wire.Run) {
+func (p *Place) Next() Item {
 	p.o.mu.Lock()
 	defer p.o.mu.Unlock()
-	switch {
-	case p.aborted:
-		return Stop, wire.Run{}
-	case p.take():
-		return Write, p.flight.run
-	case p.ending:
-		return End, wire.Run{}
+	// One that lacks credit is woken by a receipt, and not by each message.
+	if !p.take() && !p.asleep && p.at == p.o.log.End.Seq && !p.cursor.Off() {
+		p.asleep, p.idleAt, p.o.sleepers = true, time.Since(epoch), append(p.o.sleepers, p)
+	} else if p.flight.Step != Wait && p.asleep {
+		p.rouse()
 	}
-	p.idleAt, p.o.sleepers = time.Since(epoch), append(p.o.sleepers, p)
-	return Wait, wire.Run{}
+	return p.flight
 }
 
 // rouse wakes this place's driver alone.
 func (p *Place) rouse() {
-	if i := slices.Index(p.o.sleepers, p); i >= 0 {
-		p.o.sleepers = slices.Delete(p.o.sleepers, i, i+1)
-		p.bell.Ring()
+	if p.asleep {
+		i := slices.Index(p.o.sleepers, p)
+		p.asleep, p.o.sleepers = false, slices.Delete(p.o.sleepers, i, i+1)
 	}
+	p.bell.Ring()
 }
 
-// take puts the next run in flight, and reports whether there is one.
+// take puts the next item in flight, and reports whether there is one.
 func (p *Place) take() bool {
-	o := p.o
-	if p.flight.count > 0 {
-		return true
-	}
-	if p.cursor.Off() && len(p.replay) == 0 {
-		p.counts.Dropped += o.log.End.Seq - p.cursor.At.Seq
-		p.replaySince(p.cursor.At.Seq)
-		o.log.Seek(&p.cursor, o.log.End.Seq)
-	}
-	var run wire.Run
-	if len(p.replay) > 0 {
-		run, p.replay = pack(p.replay)
-	} else {
+	if o := p.o; p.flight.Step == Wait {
 		size := o.log.Size()
-		p.settled = p.cursor.At.Seq
-		run = o.log.Read(&p.cursor)
-		if o.raiseFloor(p.cursor.At.Seq); o.watch.flushing > 0 || o.log.Size() < size {
+		if len(p.skips) == 0 || p.skipAt(p.at) == nil {
+			p.settled = p.at
+		}
+		if p.track != nil {
+			p.flight = p.nextTracked()
+		} else {
+			p.flight = p.nextPlain()
+		}
+		p.flight.count, p.flight.bytes = int64(p.flight.Run.Count), int64(p.flight.Run.BodyBytes())
+		if o.watch.flushing > 0 || o.watch.waiters > 0 && (o.log.Size() < size || o.log.Lag() < int64(o.cfg.Limit)) {
 			o.moved.Broadcast()
 		}
 	}
-	p.flight = flight{run, int64(run.Count), int64(run.BodyBytes())}
-	return run.Count > 0
+	return p.flight.Step != Wait
 }
 
-// Wrote books the run in flight as sent or, with a cause, as lost. A run is
-// never tried again, because part of it may have arrived.
+// Wrote books the item in flight as sent or, with a cause, as lost. A run is
+// never tried again on its link, because part of it may have arrived.
 func (p *Place) Wrote(lost error) {
 	p.o.mu.Lock()
 	defer p.o.mu.Unlock()
@@ -143,60 +170,58 @@ func (p *Place) wrote(lost error) {
 		p.counts.Lost += f.count
 		p.o.loss.add(f.count, f.bytes, lost)
 	}
-	f.run.Buf.Release()
-	p.flight = flight{}
+	f.Run.Buf.Release()
+	p.flight = Item{}
 }
 
-// abort releases the lock while it breaks the link.
-func (p *Place) abort() {
-	p.o.mu.Unlock()
-	p.driver.Abort()
-	p.o.mu.Lock()
-	p.aborted = true
-	p.rouse()
-}
-
-func (p *Place) replaySince(seq int64) {
-	if r := p.o.retained; r != nil {
-		p.replay = r.since(seq)
-		p.counts.Accepted += int64(len(p.replay))
+// took notes that the peer has taken all up to seq.
+func (p *Place) took(seq int64) {
+	p.taken = seq
+	for len(p.skips) > 0 && !p.skips[0].open && p.skips[0].to <= seq {
+		p.skips[0], p.skips = nil, p.skips[1:]
+	}
+	if p.first <= p.o.floor {
+		p.o.raiseFloor(seq)
 	}
 }
 
-// ErrPeerLeft is why a pair's messages can't be delivered.
-var ErrPeerLeft = errors.New("the peer has left")
-
-// Leave closes the peer's books, after its link has ended: cleanly if cause is
-// nil. It returns why the outbox cut the peer off, if it did.
-func (p *Place) Leave(cause error) (cut error) {
+// close takes the place out of the outbox, and returns how many of its messages
+// no peer has taken or will take.
+func (p *Place) close() (orphans int64) {
 	o := p.o
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	p.rouse()
+	p.closed = true
 	delete(o.places, p)
-	owed := o.log.End
-	if o.unclaimed(owed.Seq) {
-		// What no peer has been sent can wait for the next without risk of a
-		// duplicate. A strict outbox's messages were meant for this peer alone.
-		if !o.cfg.Strict && p.cut == nil {
-			owed = o.log.Locate(max(o.floor, p.cursor.At.Seq))
-		}
-		o.raiseFloor(owed.Seq)
-	}
-	n := p.countsUpTo(owed)
-	_, undelivered := p.driver.Progress()
-	left := n.Waiting > 0 || n.Sent > 0 && undelivered > 0
-	unconfirmed := cause != nil && p.cursor.At.Seq > max(p.first, o.flushed)
-	if p.cut != nil && left || o.cfg.Strict && (left || unconfirmed) {
-		o.loss.add(n.Waiting, n.WaitingBytes+int64(undelivered), cmp.Or(p.cut, cause, ErrPeerLeft))
-	}
-	n.Lost, n.Waiting, n.WaitingBytes = n.Lost+n.Waiting, 0, 0
-	o.totals.add(n)
-
-	p.flight.run.Buf.Release()
-	p.counts, p.flight, p.replay, p.gone = n, flight{}, nil, true
-	o.log.Lift(&p.cursor)
-	o.quick = 0
+	o.totals.add(p.books(), 1)
 	o.moved.Broadcast()
-	return p.cut
+	return o.passOver(p)
+}
+
+// passOver raises the floor past what only p could have taken.
+func (o *Outbox) passOver(p *Place) (orphans int64) {
+	covered := o.log.End.Seq
+	if o.cfg.Strict { // its messages were meant for this peer alone
+		o.raiseFloor(min(covered, p.owedTo))
+	}
+	if o.cfg.Backlog {
+		return 0
+	}
+	for other := range o.places {
+		if other != p && other.owedTo == math.MaxInt64 && !other.overdue() {
+			if covered = min(covered, other.first); covered <= o.floor {
+				break
+			}
+		}
+	}
+	orphans = max(0, min(covered, p.owedTo)-o.floor)
+	o.raiseFloor(covered)
+	return orphans
+}
+
+// shareEnd is where the share of a peer ends that has just stopped reading.
+// What the last one leaves of a backlog is the next one's.
+func (p *Place) shareEnd() int64 {
+	if o := p.o; !o.cfg.Strict && o.unclaimed(o.log.End.Seq) {
+		return max(o.floor, p.taken)
+	}
+	return p.o.log.End.Seq
 }

@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"cmp"
 	"container/list"
 	"slices"
 	"strings"
@@ -67,27 +68,45 @@ func (r *retained) forget(e *list.Element) {
 	r.size -= v.cost()
 }
 
-// since returns the values recorded after message seq, in
-// the order of their publication.
-func (r *retained) since(seq int64) (frames [][]byte) {
-	for e := r.order.Back(); e != nil; e = e.Prev() {
-		v := e.Value.(*value)
-		if v.seq <= seq {
-			break
-		}
-		v.shared = true
-		frames = append(frames, v.frame)
-	}
-	slices.Reverse(frames)
-	return frames
+// A lastValue is a retained frame as it was at one moment.
+type lastValue struct {
+	seq   int64
+	frame []byte
 }
 
-// pack copies as many frames as suit one write into a run.
-func pack(frames [][]byte) (run wire.Run, rest [][]byte) {
-	run = wire.NewRun(max(len(frames[0]), 32<<10))
-	for len(frames) > 0 && len(run.Data)+len(frames[0]) <= cap(run.Data) {
-		run.Add(wire.Prefix{}, frames[0][wire.Head:])
-		frames[0], frames = nil, frames[1:]
+func (v lastValue) compare(seq int64) int { return cmp.Compare(v.seq, seq) }
+
+// between returns the values after from, up to to, in the order of their
+// publication. A nil r has none.
+func (r *retained) between(from, to int64, largest int) (values []lastValue) {
+	if r == nil {
+		return nil
 	}
-	return run, frames
+	for e := r.order.Back(); e != nil && e.Value.(*value).seq > from; e = e.Prev() {
+		if v := e.Value.(*value); v.seq <= to {
+			v.shared, values = true, append(values, lastValue{v.seq, v.frame})
+		}
+	}
+	slices.Reverse(values)
+	return fitting(values, largest)
+}
+
+func fitting(values []lastValue, largest int) []lastValue {
+	return slices.DeleteFunc(values, func(v lastValue) bool { return len(v.frame)-wire.Head > largest })
+}
+
+const valuesPerWrite = 32 << 10
+
+// pack copies the first value into a run, and as many more as fit the size.
+func pack(values []lastValue, head, size int) wire.Run {
+	extra := head - wire.Head
+	run := wire.NewRun(max(extra+len(values[0].frame), size))
+	for run.Head = head; run.Count < len(values); {
+		v := values[run.Count]
+		if run.Count > 0 && len(run.Data)+extra+len(v.frame) > size {
+			break
+		}
+		run.AddNumbered(v.seq, v.frame[wire.Head:])
+	}
+	return run
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -21,14 +22,18 @@ type watchdog struct {
 	closing bool
 	absent  stall // of the peer for which a backlog waits
 
-	flushing int  // calls that want to hear of every write
-	declined bool // the link can't take a message from its sender's memory
+	flushing  int  // calls that want to hear of every write
+	following int  // calls that want to hear when the floor rises
+	declined  bool // the link can't take a message from its sender's memory
 }
 
-// A stall is how long a peer has had data to take and taken none.
+// A stall is how long a peer has had something to take and taken nothing.
 type stall struct {
 	mark  int64
 	since time.Time // zero while it has nothing to take
+	// A plain peer that has stalled for a while may be just as long at work on
+	// what it took after that, unseen.
+	busyUntil time.Time
 }
 
 const samplesPerStall = 10
@@ -69,45 +74,119 @@ func (o *Outbox) sample() {
 	w.timer.Reset(o.cfg.Stall / samplesPerStall)
 
 	now := time.Now()
-	if w.closing && w.absent.observe(0, o.unclaimed(o.log.End.Seq), now) >= o.cfg.Stall {
-		o.abandon()
+	cause := fmt.Errorf("%w: the peer took nothing for %v", ErrCutOff, o.cfg.Stall)
+	// One that drains is still taking the backlog.
+	drainer := func(p *Place) bool { return p.away() && p.driver != nil }
+	if w.closing && w.absent.observe(o.floor, o.unclaimed(o.log.End.Seq) && !slices.ContainsFunc(o.present(), drainer), now) >= o.cfg.Stall {
+		o.abandon(errNoPeer)
 	}
 	var frozen []*Place
-	keepingUp := false
+	starved := false
 	for p := range o.places {
-		mark, undelivered := p.driver.Progress()
-		pending := undelivered > 0 || p.settled < o.log.End.Seq || p.ending
-		switch still := p.stall.observe(mark, pending, now); {
-		case p.cut != nil:
-		case still < o.cfg.Stall/2:
-			keepingUp = true
-		case still >= o.cfg.Stall && (p.settled < w.target || p.ending):
+		still, hungry := p.observe(now)
+		if starved = starved || hungry; still >= o.cfg.Stall && p.holdsUp(w.target) {
 			frozen = append(frozen, p)
 		}
 	}
-	if keepingUp || w.closing {
-		o.cutOff(frozen, fmt.Errorf("%w: the peer took nothing for %v", ErrCutOff, o.cfg.Stall))
+	if starved || w.closing {
+		o.cutOff(frozen, cause)
+	}
+}
+
+// observe returns how long the peer has been frozen, and whether it has nothing
+// to do and would like more.
+func (p *Place) observe(now time.Time) (still time.Duration, hungry bool) {
+	end := p.o.log.End.Seq
+	if g := p.guess; g != nil {
+		mark, undelivered := g.Progress()
+		pending := undelivered > 0 || p.settled < end || g.finishing
+		return p.stall.observe(mark, pending, now), !pending && now.After(p.stall.busyUntil)
+	}
+	t := p.track
+	if p.driver == nil && t.silent && !p.o.watch.closing {
+		return p.o.cfg.Stall, false // it has been silent for that long
+	}
+	pending := (p.driver != nil || t.silent) && (p.taken < end || p.o.ending && !t.sawEnd)
+	return p.stall.observe(t.active, pending, now), !p.away() && t.hungry && t.Received == end && !t.ended
+}
+
+// holdsUp reports whether a caller that needs target is waiting for this peer.
+func (p *Place) holdsUp(target int64) bool {
+	o, s := p.o, p.skipAt(p.at)
+	switch t := p.track; {
+	case t == nil:
+		return p.guess.cut == nil && (p.settled < target || p.guess.finishing)
+	case o.watch.closing:
+		return !p.delivered() || o.cfg.Backlog && o.floor < target
+	case s != nil && s.open || t.stopped:
+		return false
+	case p.driver == nil && t.Named:
+		return p.taken < target
+	default:
+		return t.Received < target
 	}
 }
 
 func (s *stall) observe(mark int64, pending bool, now time.Time) time.Duration {
-	switch {
-	case !pending:
-		*s = stall{}
+	if !s.since.IsZero() && (!pending || mark != s.mark) {
+		if until := now.Add(2 * now.Sub(s.since)); until.After(s.busyUntil) {
+			s.busyUntil = until
+		}
+		s.since = time.Time{}
+	}
+	if !pending {
 		return 0
-	case s.since.IsZero() || mark != s.mark:
-		*s = stall{mark, now}
+	} else if s.since.IsZero() {
+		s.mark, s.since = mark, now
 	}
 	return now.Sub(s.since)
 }
 
-// cutOff gives peers up. One that has every message is no loss.
+// cutOff gives peers up. It releases the lock while it tells of each.
 func (o *Outbox) cutOff(places []*Place, cause error) {
 	for _, p := range places {
-		if _, undelivered := p.driver.Progress(); p.cut == nil && !p.gone && (!p.ending || p.settled < o.log.End.Seq || undelivered > 0) {
-			p.cut = cause
-			o.totals.CutOff++
+		switch {
+		case p.closed:
+		case p.guess != nil:
+			p.cutPlain(cause)
+		case p.cutTracked(cause):
+			tell := p.track.OnCutOff
+			o.mu.Unlock()
+			tell(cause)
+			o.mu.Lock()
 		}
-		p.abort()
 	}
+}
+
+// cutTracked gives up what the peer has not been sent, and reports whether that
+// was anything. Its link stays, so that it learns exactly what it has missed.
+func (p *Place) cutTracked(cause error) bool {
+	o, t := p.o, p.track
+	end, before := o.log.End.Seq, o.loss.Messages
+	var lost Loss
+	if t.activeAt = t.active; o.watch.closing {
+		p.leaveLog()
+		seq := t.Received
+		if o.unclaimed(end) && !o.cfg.Strict {
+			seq = p.taken
+		}
+		p.owedTo, t.Received = p.shareEnd(), end // so that giveUp reports nothing itself
+		lost = p.giveUp(seq)
+		o.abandon(cause)
+	} else {
+		if p.driver == nil {
+			p.moveBooks(min(p.at, t.Received))
+			t.silent, t.since = false, time.Now().Add(-Grace(o.cfg.Stall))
+			p.startTimer()
+		}
+		lost.Bytes = o.bytesIn(p.at, end)
+		lost.Messages = p.lift(CutOff, end)
+	}
+	if o.moved.Broadcast(); lost.Messages > 0 {
+		o.loss.add(lost.Messages, lost.Bytes, cause)
+	}
+	if o.loss.Messages > before {
+		o.totals.CutOff++
+	}
+	return o.loss.Messages > before
 }

@@ -17,7 +17,7 @@ import (
 // A Line is a stream with what can be guessed about it.
 type Line interface {
 	wire.Stream
-	outbox.Driver
+	outbox.Guesser
 	// Finish marks the clean end of the stream and waits until it has arrived.
 	Finish()
 	// Fate closes the line after reading has ended with err, and returns why the
@@ -35,10 +35,10 @@ var errAborted = errors.New("the sender broke the link")
 // Direct is the line of a stream with no kernel beneath it: what is written has arrived.
 type Direct struct{ wire.Stream }
 
-// Progress implements outbox.Driver.
+// Progress implements outbox.Guesser.
 func (d Direct) Progress() (mark int64, undelivered int) { return d.Written(), 0 }
 
-// Abort implements outbox.Driver.
+// Abort implements outbox.Guesser.
 func (d Direct) Abort() { d.Close(errAborted) }
 
 // Finish implements Line.
@@ -86,9 +86,6 @@ func (l *Link[P]) Run() (cause error) {
 	if ended <- cause; l.Place != nil {
 		cause = cmp.Or(<-cut, cause)
 	}
-	if l.Source != nil {
-		l.Source.End(cause)
-	}
 	return cause
 }
 
@@ -96,20 +93,20 @@ func (l *Link[P]) Run() (cause error) {
 // After a failed write the line stays open: it may have frames left to read.
 func (l *Link[P]) Send(ended <-chan error) error {
 	for {
-		switch step, run := l.Place.Next(); step {
+		switch it := l.Place.Next(); it.Step {
 		case outbox.Write:
-			err := l.Write(run)
+			err := l.Write(it.Run)
 			if miss, ok := errors.AsType[*wire.Miss](err); ok {
 				err = miss.Cause
 			} else if err != nil {
 				return err
 			}
 			l.Place.Wrote(err)
-		case outbox.End:
+		case outbox.Finish:
 			l.Finish()
 			l.Close(nil)
 			return nil
-		case outbox.Stop:
+		case outbox.Quit:
 			return nil
 		case outbox.Wait:
 			select {
@@ -121,11 +118,11 @@ func (l *Link[P]) Send(ended <-chan error) error {
 	}
 }
 
-// Precede lets the link's messages go before those of later links if its peer
+// Precede lets a link's messages go before those of later links if its peer
 // has hung up, since one of them may be that peer, come back. Asking costs a
 // system call, so in a crowd only a link that is behind is asked.
-func (l *Link[P]) Precede(crowd bool) {
-	if l.Source != nil && (!crowd || l.Source.Behind()) && l.HungUp() {
-		l.Source.Precede()
+func Precede[P any](source *inbox.Source[P], stream wire.Source, crowd bool) {
+	if (!crowd || source.Behind()) && stream.HungUp() {
+		source.Precede()
 	}
 }

@@ -20,10 +20,11 @@ type segment struct {
 
 // A Log keeps each segment until every cursor and pin has passed it.
 type Log struct {
-	End        Position
-	free       []byte // the unused end of the tail
-	head, tail *segment
-	largest    int
+	End           Position
+	free          []byte // the unused end of the tail
+	head, tail    *segment
+	largest       int
+	cursors, pins int
 }
 
 // New returns an empty log whose segments have up to size bytes, or one message.
@@ -74,6 +75,30 @@ func (l *Log) trim() {
 // of any size can be copied in while the one before it is written out.
 func (l *Log) Size() int64 { return l.tail.start.Bytes - l.head.start.Bytes }
 
+// Start is the message before the oldest that the log has.
+func (l *Log) Start() int64 { return l.head.start.Seq }
+
+// IsRead reports whether the log has a cursor, and InUse whether it has that or a pin.
+func (l *Log) IsRead() bool { return l.cursors > 0 }
+
+// InUse is described at IsRead.
+func (l *Log) InUse() bool { return l.cursors+l.pins > 0 }
+
+// slowest returns the oldest segment with a cursor, or else the tail.
+func (l *Log) slowest() *segment {
+	s := l.head
+	for s.cursors == 0 && s.next != nil {
+		s = s.next
+	}
+	return s
+}
+
+// Lag is the part of Size that some cursor keeps.
+func (l *Log) Lag() int64 { return l.tail.start.Bytes - l.slowest().start.Bytes }
+
+// LagEnd is the last message of the oldest segment that a cursor keeps.
+func (l *Log) LagEnd() int64 { return l.endOf(l.slowest()).Seq }
+
 // HeadEnd is the last message of the oldest segment.
 func (l *Log) HeadEnd() int64 { return l.endOf(l.head).Seq }
 
@@ -118,14 +143,22 @@ type Pin struct{ seg *segment }
 func (l *Log) Keep(p *Pin, seq int64) {
 	s := l.find(p.seg, seq)
 	s.pins++
+	l.pins++
 	l.Unpin(p)
 	p.seg = s
 }
+
+// Pinned is the part of Size that p keeps, which must be something.
+func (l *Log) Pinned(p *Pin) int64 { return l.tail.start.Bytes - p.seg.start.Bytes }
+
+// PinsHead reports whether p keeps the oldest segment.
+func (l *Log) PinsHead(p *Pin) bool { return p.seg == l.head }
 
 // Unpin makes p keep nothing.
 func (l *Log) Unpin(p *Pin) {
 	if p.seg != nil {
 		p.seg.pins--
+		l.pins--
 		p.seg = nil
 		l.trim()
 	}
@@ -143,7 +176,9 @@ func (c *Cursor) Off() bool { return c.seg == nil }
 
 // Seek puts c after seq, which the log must have.
 func (l *Log) Seek(c *Cursor, seq int64) {
-	c.At = l.Locate(seq)
+	if c.seg == nil || c.At.Seq != seq {
+		c.At = l.Locate(seq)
+	}
 	l.move(c, l.find(c.seg, seq))
 }
 
@@ -153,26 +188,49 @@ func (l *Log) Lift(c *Cursor) { l.move(c, nil) }
 func (l *Log) move(c *Cursor, s *segment) {
 	if c.seg != nil {
 		c.seg.cursors--
+		l.cursors--
 	}
 	if c.seg = s; s != nil {
 		s.cursors++
+		l.cursors++
 	}
 	l.trim()
 }
 
-// Read returns the rest of the cursor's segment, and moves the cursor past it.
-// The caller releases the buffer of a run that is not empty.
-func (l *Log) Read(c *Cursor) wire.Run {
+// Peek returns how far Read can take c.
+func (l *Log) Peek(c *Cursor) Position {
 	if s := c.seg; s.next != nil && s.next.start.Seq <= c.At.Seq {
 		l.move(c, l.find(s, c.At.Seq))
 	}
-	s, from := c.seg, c.At
-	if c.At = l.endOf(s); c.At == from {
-		return wire.Run{}
-	}
-	data := s.data[from.Bytes-s.start.Bytes : c.At.Bytes-s.start.Bytes]
-	return wire.Run{Data: data, Head: wire.Head, Count: int(c.At.Seq - from.Seq), Buf: s.buf.Retain()}
+	return l.endOf(c.seg)
 }
 
-// InHead reports whether c keeps the oldest segment.
-func (l *Log) InHead(c *Cursor) bool { return c.seg == l.head }
+// Read returns the rest of the cursor's segment, and moves the cursor past it.
+// Unless fits is nil, it stops at the first body that doesn't. The caller
+// releases the buffer of a run that is not empty.
+func (l *Log) Read(c *Cursor, fits func(at Position, size int) bool) wire.Run {
+	from, end := c.At, l.Peek(c)
+	data := c.seg.data[from.Bytes-c.seg.start.Bytes:]
+	if fits == nil {
+		c.At = end
+	}
+	for ; c.At != end; c.At.Seq++ {
+		size := wire.Length(data[c.At.Bytes-from.Bytes:])
+		if !fits(c.At, size) {
+			break
+		}
+		c.At.Bytes += int64(wire.Head + size)
+	}
+	if c.At == from {
+		return wire.Run{}
+	}
+	return wire.Run{Data: data[:c.At.Bytes-from.Bytes], Head: wire.Head, Count: int(c.At.Seq - from.Seq), Buf: c.seg.buf.Retain()}
+}
+
+// ReadsUpTo is the last message of the cursor's segment, or -1 off the log.
+func (l *Log) ReadsUpTo(c *Cursor) int64 {
+	if c.Off() {
+		return -1
+	}
+	return l.endOf(c.seg).Seq
+}

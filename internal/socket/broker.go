@@ -2,11 +2,16 @@ package socket
 
 import (
 	"context"
+	"crypto/sha256"
+	"math"
 	"sync"
 	"time"
 
 	"github.com/mangrove-sp/mangrove/internal/conduit"
 	"github.com/mangrove-sp/mangrove/internal/endpoint"
+	"github.com/mangrove-sp/mangrove/internal/plain"
+	"github.com/mangrove-sp/mangrove/internal/track"
+	"github.com/mangrove-sp/mangrove/transport"
 )
 
 // The mem:// broker only introduces: it links each publisher of a name with
@@ -46,25 +51,59 @@ func (s *Socket) joinBroker(url string) {
 }
 
 // introduce links two sockets now if both agree, and tries again after a
-// refusal or whenever the link breaks.
+// refusal or whenever the link ends.
 func introduce(pub, sub *Socket, url string) {
 	if pub.ctx.Err() != nil || sub.ctx.Err() != nil {
 		return
 	}
-	there, back := conduit.New(0, sub.cfg.MaxSize)
-	from, to := directLink(there, url), directLink(back, url)
-	for s, l := range map[*Socket]*Link{pub: from, sub: to} {
-		if err := s.Vet((*endpoint.Peer)(l.Peer)); err != nil {
-			s.Failed(url, url, true, err)
-			time.AfterFunc(maxRedial, func() { introduce(pub, sub, url) })
-			return
-		}
+	meet := meetTracked
+	if pub.cfg.PlainSP || sub.cfg.PlainSP {
+		meet = meetPlainly
 	}
-	sub.attach(to, readAhead)
-	pub.attach(from, 0)
+	from, to := meet(pub, sub, url)
+	if from == nil || to == nil {
+		time.AfterFunc(maxRedial, func() { introduce(pub, sub, url) })
+		return
+	}
 	go func() {
 		<-from.done
 		<-to.done
 		introduce(pub, sub, url)
 	}()
+}
+
+func meetPlainly(pub, sub *Socket, url string) (from, to *link) {
+	there, back := conduit.New(0, sub.cfg.MaxSize)
+	from = plainLink(plain.Direct{Stream: there}, &transport.Peer{Addr: url}, url)
+	to = plainLink(plain.Direct{Stream: back}, &transport.Peer{Addr: url}, url)
+	for s, l := range map[*Socket]*link{pub: from, sub: to} {
+		if err := s.Vet((*endpoint.Peer)(l.peer)); err != nil {
+			s.Failed(url, url, true, err)
+			return nil, nil
+		}
+	}
+	sub.attach(to)
+	pub.attach(from)
+	return from, to
+}
+
+// meetTracked has the subscriber dial. Its token differs from name to name.
+func meetTracked(pub, sub *Socket, url string) (from, to *link) {
+	shake := func(s *Socket, end *conduit.End, token track.ID, seat func(track.Hello) error) *link {
+		peer := &endpoint.Peer{Addr: url}
+		a, err := s.Introduce(end, peer, s.cfg.MaxSize, token, seat)
+		if err != nil {
+			end.Close(nil)
+			s.Failed(url, url, true, err)
+			return nil
+		}
+		l := s.trackedLink(end, a, (*transport.Peer)(peer), url, s.cfg.MaxSize)
+		s.attach(l)
+		return l
+	}
+	there, back := conduit.New(math.MaxInt, math.MaxInt)
+	answered, sum := make(chan *link), sha256.Sum256(append(sub.id[:], url...))
+	go func() { answered <- shake(pub, there, track.ID{}, func(track.Hello) error { return nil }) }()
+	to = shake(sub, back, track.ID(sum[:]), nil)
+	return <-answered, to
 }

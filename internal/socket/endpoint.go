@@ -29,7 +29,7 @@ func (s *Socket) Open(ctx context.Context, url string, listen bool) error {
 	}
 	if s.Closing() {
 		return ErrClosed
-	} else if s.ctx.Err() != nil {
+	} else if s.isOver() {
 		return fmt.Errorf("the stream has ended, so the socket takes no more endpoints: %w", outbox.ErrPeerLeft)
 	}
 	addr, err := address.Parse(url)
@@ -57,6 +57,12 @@ func (s *Socket) Open(ctx context.Context, url string, listen bool) error {
 	}
 	s.addAddr(name)
 	return nil
+}
+
+func (s *Socket) isOver() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.over
 }
 
 func (s *Socket) listen(url string) (string, error) {
@@ -121,6 +127,9 @@ func (s *Socket) Enlist() (release func(), ok bool) {
 
 // Failed implements endpoint.Owner.
 func (s *Socket) Failed(endpoint, addr string, dialled bool, cause error) {
+	if s.isOver() {
+		return
+	}
 	s.report.failure(transport.Event{Kind: transport.Failed, Endpoint: endpoint, Peer: &transport.Peer{Addr: addr}, Err: cause}, dialled)
 }
 
@@ -129,16 +138,7 @@ func (s *Socket) Settings() endpoint.Settings {
 	l := s.cfg.Link
 	return endpoint.Settings{
 		TLS: l.TLS, Origins: l.Origins, IPC: netconn.IPC{Mode: l.IPCMode}, MaxSize: l.MaxSize, MaxPeers: l.MaxPeers,
-		OnePeer: s.isPair(), HandshakeTimeout: l.HandshakeTimeout, StallTimeout: l.StallTimeout,
+		OnePeer: s.isPair(), Track: !l.PlainSP, Deaf: s.in == nil, Network: s.cfg.Network,
+		HandshakeTimeout: l.HandshakeTimeout, StallTimeout: l.StallTimeout,
 	}
-}
-
-// Vet implements endpoint.Owner.
-func (s *Socket) Vet(peer *endpoint.Peer) error {
-	if s.cfg.Accept != nil {
-		if err := s.cfg.Accept((*transport.Peer)(peer)); err != nil {
-			return fmt.Errorf("the peer was refused: %w", err)
-		}
-	}
-	return nil
 }

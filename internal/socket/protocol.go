@@ -23,17 +23,27 @@ func (p protocol) Info() mangos.ProtocolInfo { return p.s.cfg.Protocol }
 // AddPipe never fails, because mangos would leak the pipe's id.
 func (p protocol) AddPipe(pp mangos.ProtocolPipe) error {
 	pipe := pp.(mangos.Pipe)
-	l := &Link{Pipe: pipe, endpoint: strings.TrimPrefix(pipe.Address(), endpoint.Scheme)}
-	if addr, err := address.Parse(l.endpoint); err == nil {
-		l.endpoint = addr.String()
+	s, url := p.s, strings.TrimPrefix(pipe.Address(), endpoint.Scheme)
+	if addr, err := address.Parse(url); err == nil {
+		url = addr.String()
 	}
-	if option, err := pipe.GetOption(endpoint.OptionArrival); err == nil {
-		a := option.(*endpoint.Arrival)
-		l.driver.Line, l.Peer = plain.OverKernel(a.Conn, p.s.out != nil, p.s.cfg.SocketBuffer), (*transport.Peer)(a.Peer)
-	} else {
-		l.driver.Line, l.Peer = plain.Direct{Stream: newPipeStream(pp, p.s.cfg.MaxSize)}, &transport.Peer{Addr: l.endpoint}
+	var l *link
+	option, _ := pipe.GetOption(endpoint.OptionArrival)
+	switch a, ours := option.(*endpoint.Arrival); {
+	case !ours:
+		l = plainLink(plain.Direct{Stream: newPipeStream(pp, s.cfg.MaxSize)}, &transport.Peer{Addr: url}, url)
+	case a.Agreement == nil:
+		l = plainLink(plain.OverKernel(a.Conn, s.out != nil, s.cfg.SocketBuffer), (*transport.Peer)(a.Peer), url)
+	default:
+		if l = s.trackedLink(a.Stream, *a.Agreement, (*transport.Peer)(a.Peer), url, a.Limit); a.Conn != nil {
+			// Otherwise the kernel sizes its buffers to the link, and credit bounds them.
+			if l.kernel = a.Conn.Kernel; s.socketBuffer > 0 {
+				l.kernel.SetBuffers(s.socketBuffer)
+			}
+		}
 	}
-	p.s.attach(l, readAhead)
+	l.pipe = pipe
+	s.attach(l)
 	return nil
 }
 

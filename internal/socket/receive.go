@@ -6,29 +6,60 @@ import (
 	"io"
 
 	"github.com/mangrove-sp/mangrove/internal/filter"
+	"github.com/mangrove-sp/mangrove/internal/inbox"
 	"github.com/mangrove-sp/mangrove/transport"
 )
 
-// Recv returns a message that is safe to keep. The caller passes an error to
-// Explain, so that this call is inlined and costs nothing of its own.
-func (s *Socket) Recv(ctx context.Context) (topic string, payload []byte, from *Link, err error) {
-	return s.in.Recv(ctx)
+// A Hand is a loop's hold on the message that it is at. The errors of its
+// calls are for Explain.
+type Hand = inbox.Hand[*Session]
+
+// Shared returns the hand for single calls.
+func (s *Socket) Shared() *Hand { return s.in.Shared() }
+
+// Loop runs a loop with a hand of its own.
+func (s *Socket) Loop(loop func(*Hand)) {
+	h, returned := s.in.Open(), false
+	defer func() { h.Close(returned) }()
+	loop(h)
+	returned = true
 }
 
 // Scan lends each message to f, which may use the socket.
-func (s *Socket) Scan(ctx context.Context, f func(topic, payload []byte) error) error {
-	theirs, ours := s.in.Scan(ctx, f)
+func (s *Socket) Scan(ctx context.Context, f func(topic, payload []byte) error) (err error) {
+	s.Loop(func(h *Hand) { err = s.ScanWith(ctx, h, f) })
+	return err
+}
+
+// ScanWith is Scan for an f that looks at the hand.
+func (s *Socket) ScanWith(ctx context.Context, h *Hand, f func(topic, payload []byte) error) error {
+	theirs, ours := h.Scan(ctx, f)
 	if ours == nil || Finished(ours) {
 		return theirs
 	}
 	return s.Explain(ours)
 }
 
-// Finished reports whether err is the end that UntilClose brings.
+// Ack marks messages of one peer as taken, under ManualAck.
+func (s *Socket) Ack(peer *transport.Peer, first, last int64) {
+	x := s.lastAcked.Load()
+	if x == nil || x.Peer != peer {
+		s.mu.Lock()
+		x = s.byPeer[peer]
+		s.mu.Unlock()
+		if x == nil { // it needs no more receipts
+			return
+		}
+		s.lastAcked.Store(x)
+	}
+	x.source.Ack(first, last)
+}
+
+// Finished reports whether err is the end that UntilClose or Drain brings.
 func Finished(err error) bool { return errors.Is(err, io.EOF) }
 
 // Final reports whether an iterator ends after yielding err.
 func Final(err error) bool { return !errors.Is(err, transport.ErrGap) }
 
-// Edit runs f on the patterns, which apply to every message not yet handed out.
+// Edit runs f on the patterns.
 func (s *Socket) Edit(f func(*filter.Set)) { s.in.Edit(f) }

@@ -12,6 +12,7 @@ import (
 	"github.com/mangrove-sp/mangrove/internal/notice"
 	"github.com/mangrove-sp/mangrove/internal/outbox"
 	"github.com/mangrove-sp/mangrove/internal/plain"
+	"github.com/mangrove-sp/mangrove/internal/track"
 	"github.com/mangrove-sp/mangrove/transport"
 )
 
@@ -75,25 +76,40 @@ func (r *reporter) connect(e transport.Event, dialled bool) {
 // leaves is no trouble, however it does so.
 func (r *reporter) disconnect(e transport.Event, receiving bool) {
 	switch {
-	case errors.Is(e.Err, outbox.ErrCutOff), errors.Is(e.Err, plain.ErrTalked):
+	case errors.Is(e.Err, outbox.ErrCutOff), errors.Is(e.Err, plain.ErrTalked), errors.Is(e.Err, outbox.ErrLied), errors.Is(e.Err, track.ErrProtocol):
 		r.emit(e, notice.DroppedPeer, true)
+	case errors.Is(e.Err, track.ErrSilent):
+		r.emit(e, notice.Silent, true)
 	default:
 		r.emit(e, notice.LinkBroke, receiving && e.Err != nil)
 	}
 }
 
+func attrsOf(endpoint string, peer *transport.Peer, cause error) []slog.Attr {
+	attrs := []slog.Attr{slog.String("endpoint", endpoint)}
+	if peer.Addr != endpoint {
+		attrs = append(attrs, slog.String("peer", peer.Addr))
+	}
+	if peer.Name != "" {
+		attrs = append(attrs, slog.String("name", peer.Name))
+	}
+	if cause != nil {
+		attrs = append(attrs, slog.Any("cause", cause))
+	}
+	return attrs
+}
+
+func (r *reporter) warn(what notice.Notice, endpoint string, peer *transport.Peer, cause error) {
+	if r.begins(episode{what, endpoint, root(cause).Error()}) {
+		what.Log(r.log, slog.LevelWarn, attrsOf(endpoint, peer, cause)...)
+	}
+}
+
 func (r *reporter) emit(e transport.Event, what notice.Notice, trouble bool) {
-	attrs := []slog.Attr{slog.String("endpoint", e.Endpoint)}
-	if e.Peer.Addr != e.Endpoint {
-		attrs = append(attrs, slog.String("peer", e.Peer.Addr))
-	}
-	if e.Err != nil {
-		attrs = append(attrs, slog.Any("cause", e.Err))
-	}
-	if !trouble {
-		notice.Notice{Text: string(e.Kind)}.Log(r.log, slog.LevelDebug, attrs...)
-	} else if r.begins(episode{what, e.Endpoint, root(e.Err).Error()}) {
-		what.Log(r.log, slog.LevelWarn, attrs...)
+	if trouble {
+		r.warn(what, e.Endpoint, e.Peer, e.Err)
+	} else {
+		notice.Notice{Text: string(e.Kind)}.Log(r.log, slog.LevelDebug, attrsOf(e.Endpoint, e.Peer, e.Err)...)
 	}
 	if r.onEvent != nil {
 		r.calling.Lock()

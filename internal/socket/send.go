@@ -57,20 +57,33 @@ func (s *Socket) SendAll(ctx context.Context, topics []string, payload []byte) e
 
 // Flush waits until what was accepted is written, and reports any loss since
 // the last report.
-func (s *Socket) Flush(ctx context.Context) error {
+func (s *Socket) Flush(ctx context.Context) error { return s.wait(ctx, s.out.Flush, false) }
+
+// WaitTaken is Flush until the peers' programs have taken it.
+func (s *Socket) WaitTaken(ctx context.Context) error { return s.wait(ctx, s.out.WaitTaken, true) }
+
+func (s *Socket) wait(ctx context.Context, until func(context.Context) error, taken bool) error {
 	if s.Closing() {
 		return ErrClosed
 	}
-	if err := s.out.Flush(ctx); err != nil {
+	if err := until(ctx); err != nil {
 		return s.Explain(err)
 	}
 	if s.Closing() {
 		return ErrClosed // the outcome is Close's to report
 	}
-	return s.takeLoss()
+	return s.takeLoss(taken)
 }
 
-// BreakLinks delivers what was accepted, and then breaks every link.
+// EndStream accepts no more, and lets each tracked peer see the end without
+// waiting for the others, as it would at Close.
+func (s *Socket) EndStream() { s.out.End(ErrClosed) }
+
+// Taken waits until more than n messages have been taken by some peer, and
+// returns how many have.
+func (s *Socket) Taken(ctx context.Context, n int64) (int64, error) { return s.out.Taken(ctx, n) }
+
+// BreakLinks delivers what was accepted, and then a gap.
 func (s *Socket) BreakLinks(ctx context.Context) error {
 	if s.Closing() {
 		return ErrClosed
@@ -83,7 +96,7 @@ func (s *Socket) BreakLinks(ctx context.Context) error {
 	links := s.sortedLinks()
 	s.mu.Unlock()
 	for _, l := range links {
-		if slices.Contains(broken, l.driver.Place) {
+		if l.plain != nil && slices.Contains(broken, l.plain.Place) {
 			<-l.done // so that WaitPeers no longer counts it
 		}
 	}

@@ -3,18 +3,20 @@
 package socket
 
 import (
+	"container/list"
 	"context"
-	"errors"
-	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"go.nanomsg.org/mangos/v3"
 	mangosproto "go.nanomsg.org/mangos/v3/protocol"
 
 	"github.com/mangrove-sp/mangrove/internal/await"
+	"github.com/mangrove-sp/mangrove/internal/endpoint"
 	"github.com/mangrove-sp/mangrove/internal/filter"
 	"github.com/mangrove-sp/mangrove/internal/inbox"
 	"github.com/mangrove-sp/mangrove/internal/outbox"
+	"github.com/mangrove-sp/mangrove/internal/track"
 	"github.com/mangrove-sp/mangrove/internal/wire"
 	"github.com/mangrove-sp/mangrove/transport"
 )
@@ -40,30 +42,46 @@ type Config struct {
 	Backlog, Drop bool
 	Retain        int  // bytes
 	UntilClose    bool // receiving ends once the peers have come and gone
+	ManualAck     bool
+
+	// Network, unless it is nil, takes the place of TCP, and makes every peer
+	// count as another process.
+	Network endpoint.Network
 }
 
 // A Socket is safe for concurrent use.
 type Socket struct {
-	cfg    Config
-	header wire.Prefix // of each body that a pair sends or receives
-	out    *outbox.Outbox
-	in     *inbox.Inbox[*Link]
-	mangos mangos.Socket
-	report reporter
+	cfg          Config
+	socketBuffer int         // if the user has set one
+	header       wire.Prefix // of each body that a pair sends or receives
+	out          *outbox.Outbox
+	in           *inbox.Inbox[*Session]
+	id           track.ID
+	mangos       mangos.Socket
+	report       reporter
 
 	ctx    context.Context // ends when no more peers are wanted
 	cancel context.CancelFunc
 	busy   sync.WaitGroup // links and attempts; added to under mu while ctx lasts
 
-	mu         sync.Mutex // guards all below
-	addrs      []string
-	dialled    map[string]bool // each dialled endpoint: has it had a link?
-	links      map[*Link]struct{}
-	newest     chan struct{} // closed when the last link to come is done
-	joined     int64
-	reconnects int64
-	changed    await.Signal // a link came, or Close began
-	closing    bool
+	lastAcked atomic.Pointer[Session]
+
+	mu                sync.Mutex // guards all below
+	addrs             []string
+	dialled           map[string]bool // each dialled endpoint: has it had a link?
+	links             map[*link]struct{}
+	newest            chan struct{} // closed when a pair's last link to come is done
+	joined            int64
+	reconnects        int64
+	changed           await.Signal // a link came or went, or Close began
+	over              bool         // no new peer is wanted
+	draining, closing bool
+
+	sessions          map[key]*Session // those that can resume
+	last              map[lineage]*Session
+	byPeer            map[*transport.Peer]*Session // under ManualAck
+	kept              list.List                    // of the sessions without a link, oldest first
+	expected, awaited int                          // sessions with that flag
 
 	patience  context.Context // ends when closing must wait no longer
 	hurry     context.CancelCauseFunc
@@ -74,16 +92,21 @@ type Socket struct {
 // New returns a socket with no endpoints.
 func New(cfg Config) (*Socket, error) {
 	var err error
+	socketBuffer := cfg.SocketBuffer
 	if cfg.Link, err = cfg.WithDefaults(); err != nil {
 		return nil, err
 	}
-	s := &Socket{cfg: cfg, dialled: map[string]bool{}, links: map[*Link]struct{}{}}
+	s := &Socket{
+		cfg: cfg, id: track.NewID(), socketBuffer: socketBuffer, dialled: map[string]bool{}, links: map[*link]struct{}{},
+		sessions: map[key]*Session{}, last: map[lineage]*Session{}, byPeer: map[*transport.Peer]*Session{},
+	}
+	local.Store(s.id, nil)
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.patience, s.hurry = context.WithCancelCause(context.Background())
 	s.report.init(cfg.Link)
 	if cfg.Protocol != Sub {
 		s.out = outbox.New(outbox.Config{
-			Limit: cfg.SendBuffer, Stall: cfg.StallTimeout, Drop: cfg.Drop, Retain: cfg.Retain,
+			Limit: cfg.SendBuffer, Resume: cfg.ResumeBytes, MaxSize: cfg.MaxSize, Stall: cfg.StallTimeout, Drop: cfg.Drop, Retain: cfg.Retain,
 			Backlog: cfg.Backlog || s.isPair(), Strict: s.isPair(), Notify: s.report.trouble,
 		})
 	}
@@ -92,7 +115,10 @@ func New(cfg Config) (*Socket, error) {
 	}
 	s.cfg.Format.Raw = cfg.Format.Raw || s.isPair()
 	if cfg.Protocol != Pub {
-		s.in = inbox.New[*Link](s.cfg.Format, s.header.Len())
+		s.in = inbox.New(inbox.Config[*Session]{
+			Format: s.cfg.Format, Header: s.header.Len(), ManualAck: cfg.ManualAck,
+			Gap: func(x *Session, cause error) error { return s.gap(x, 0, cause) },
+		})
 	}
 	if s.isPair() {
 		s.Edit(func(set *filter.Set) { set.Add(filter.Pattern{Prefix: true}) })
@@ -126,70 +152,13 @@ func (s *Socket) WaitPeers(ctx context.Context, n int) error {
 	return ErrClosed
 }
 
-// Closing reports whether Close has begun.
-func (s *Socket) Closing() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.closing
-}
+// A Handle lets the commands reach the socket of a public type that embeds it.
+type Handle struct{ s *Socket }
 
-// Shutdown delivers what was accepted and closes the socket. When the context
-// of any call ends first, it breaks the links. Every call returns the same result.
-func (s *Socket) Shutdown(ctx context.Context) error {
-	if ctx.Err() != nil {
-		s.hurry(context.Cause(ctx))
-	}
-	defer context.AfterFunc(ctx, func() { s.hurry(context.Cause(ctx)) })()
-	s.closeOnce.Do(func() { s.close(s.patience) })
-	return s.closeErr
-}
+// Handle returns the socket's handle.
+func (s *Socket) Handle() Handle { return Handle{s} }
 
-func (s *Socket) close(ctx context.Context) {
-	s.mu.Lock()
-	s.closing = true
-	s.changed.Broadcast()
-	s.mu.Unlock()
-	// A closed inbox discards input, which a peer takes for delivery. If the
-	// links are to be broken anyway, that comes first.
-	if s.in != nil && ctx.Err() == nil {
-		s.in.Close(ErrClosed)
-	}
-	// The endpoints stay open while the outbox drains: a peer may still come for it.
-	if s.out != nil {
-		s.out.Refuse(ErrClosed)
-		s.out.Drain(ctx)
-	}
-	links := s.stopAttaching()
-	if s.out != nil {
-		s.out.Finish(ctx)
-		s.closeErr = s.takeLoss()
-	}
-	if s.in != nil {
-		s.in.Close(ErrClosed)
-	}
-	for _, l := range links {
-		l.driver.Close(nil) // only a subscriber's are still open
-	}
-	// mangos deadlocks if it closes a pipe that it is just adding.
-	s.busy.Wait()
-	_ = s.mangos.Close() // its only error would be our protocol's
-}
+func (h Handle) socket() *Socket { return h.s }
 
-// stopAttaching ends all dialling and listening, and returns the last links.
-func (s *Socket) stopAttaching() []*Link {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.cancel()
-	return s.sortedLinks()
-}
-
-func (s *Socket) takeLoss() error {
-	loss := s.out.TakeLoss()
-	if loss.Cause == nil {
-		return nil
-	}
-	if attempt := s.report.failing(); attempt != nil && !errors.Is(loss.Cause, attempt) {
-		loss.Cause = fmt.Errorf("%w (%w)", loss.Cause, attempt)
-	}
-	return &transport.LossError{Messages: loss.Messages, Bytes: loss.Bytes, Cause: notEOF(loss.Cause)}
-}
+// Of returns the socket of a value that embeds a Handle.
+func Of(v interface{ socket() *Socket }) *Socket { return v.socket() }

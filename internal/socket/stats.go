@@ -24,20 +24,22 @@ func (s *Socket) Stats() transport.Stats {
 	stats.Traffic = traffic(sent.Counts, received)
 	stats.Discarded, stats.Evicted, stats.CutOff = sent.Discarded, sent.Evicted, sent.CutOff
 	for _, l := range links {
-		if l.driver.Place != nil {
-			sent.Counts = l.driver.Place.Counts()
+		if l.plain != nil && s.out != nil {
+			sent.Counts = l.plain.Place.Counts()
+		} else if s.out != nil {
+			sent.Counts = l.tracked.Place.Counts()
 		}
-		if l.driver.Source != nil {
-			received = l.driver.Source.Counts()
+		if l.session.source != nil {
+			received = l.session.source.Counts()
 		}
-		stats.Peers = append(stats.Peers, transport.PeerStats{Peer: l.Peer, Traffic: traffic(sent.Counts, received)})
+		stats.Peers = append(stats.Peers, transport.PeerStats{Peer: l.peer, Traffic: traffic(sent.Counts, received)})
 	}
 	return stats
 }
 
 func traffic(out outbox.Counts, in inbox.Counts) transport.Traffic {
 	return transport.Traffic{
-		Accepted: out.Accepted, Sent: out.Sent, SentBytes: out.SentBytes,
+		Accepted: out.Accepted(), Sent: out.Sent, SentBytes: out.SentBytes,
 		Waiting: out.Waiting, WaitingBytes: out.WaitingBytes, Dropped: out.Dropped, Lost: out.Lost,
 		Received: in.Received, ReceivedBytes: in.ReceivedBytes, Filtered: in.Filtered, Gaps: in.Gaps,
 	}

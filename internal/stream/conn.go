@@ -30,7 +30,7 @@ type Conn struct {
 // New returns a stream that refuses bodies over limit. budget may be nil.
 func New(kernel *netconn.Conn, bytes io.ReadWriter, framing Framing, limit int, budget *Budget) *Conn {
 	c := &Conn{Kernel: kernel, bytes: bytes, framing: framing, reader: reader{limit: limit, budget: budget}}
-	c.bare = bytes == io.ReadWriter(kernel) && (framing == TCP || framing == IPC)
+	c.bare = bytes == io.ReadWriter(kernel) && (framing == TCP || framing == IPC || framing == Tracked)
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
 	return c
 }
@@ -40,9 +40,6 @@ func (c *Conn) Context() context.Context { return c.ctx }
 
 // Framing returns the stream's framing.
 func (c *Conn) Framing() Framing { return c.framing }
-
-// Limit is the largest body that Read lets through.
-func (c *Conn) Limit() int { return c.limit }
 
 // CloseWrite says goodbye on each layer. Its error is the kernel's: a link
 // that has failed is the reader's to report.

@@ -45,3 +45,11 @@ func (p Prefixed) Encode(to io.Writer, run wire.Run) error {
 		return binary.BigEndian.AppendUint64(append(out, wire.IPCMark), uint64(size))
 	}, nil)
 }
+
+// Tracked is the framing of a tracked link on every transport: tcp's, with
+// control frames.
+var Tracked Framing = tracked{TCP}
+
+type tracked struct{ Prefixed }
+
+func (tracked) Split(b []byte, limit int) (wire.Run, int, error) { return wire.SplitTracked(b, limit) }

@@ -50,28 +50,34 @@ func (c *Conn) Read() (wire.Run, error) {
 	if c.lastRun > slowRead/4 && time.Since(c.lastAt) > slowAfter {
 		c.lastRun = slowRead / 4
 	}
-	for c.failed == nil {
-		err := c.readMore()
-		var run wire.Run
-		run, c.next, c.failed = c.framing.Split(c.buf.B[c.start:c.fill], c.limit)
-		c.start += len(run.Data)
-		interrupted := errors.Is(err, os.ErrDeadlineExceeded)
-		if interrupted {
-			_ = c.Kernel.SetReadDeadline(time.Time{})
-		} else if err != nil && c.failed == nil {
-			c.failed = c.explain(err)
+	for interrupted := false; ; {
+		run, next, err := wire.Run{}, 0, c.failed
+		if c.buf != nil {
+			var bad error
+			if run, next, bad = c.framing.Split(c.buf.B[c.start:c.fill], c.limit); bad != nil {
+				err = bad
+			}
 		}
-		if run.Count > 0 {
-			c.claim.settle()
-			c.lastRun, c.lastAt, run.Buf = len(run.Data), time.Now(), c.buf.Retain()
+		c.start, c.next = c.start+len(run.Data), next
+		switch {
+		case run.Count > 0:
+			if c.claim.settle(); c.framing != Tracked || run.Kind() == 0 {
+				c.lastRun, c.lastAt = len(run.Data), time.Now()
+			}
+			run.Buf = c.buf.Retain()
 			return run, nil
-		}
-		if interrupted && c.failed == nil {
+		case err != nil:
+			c.failed = c.explain(err)
+			c.dropBuffer()
+			return wire.Run{}, c.failed
+		case interrupted:
 			return wire.Run{}, wire.ErrInterrupted
 		}
+		if c.failed = c.readMore(); errors.Is(c.failed, os.ErrDeadlineExceeded) {
+			_ = c.Kernel.SetReadDeadline(time.Time{})
+			interrupted, c.failed = true, c.ctx.Err() // a parked connection is closed by its deadline
+		}
 	}
-	c.dropBuffer()
-	return wire.Run{}, c.failed
 }
 
 func (c *Conn) readMore() (err error) {
@@ -112,6 +118,8 @@ func (c *Conn) explain(err error) error {
 	switch {
 	case c.ctx.Err() != nil:
 		return context.Cause(c.ctx)
+	case errors.Is(err, ErrCutFrame):
+		return err
 	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, io.EOF) && c.fill > c.start:
 		return ErrCutFrame
 	case netconn.IsHangUp(err) && c.fill > c.start:

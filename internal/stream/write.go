@@ -36,7 +36,7 @@ func (c *Conn) Write(run wire.Run) error {
 
 // Offer implements wire.Stream.
 func (c *Conn) Offer(run wire.Run, tail []byte) wire.Outcome {
-	if !c.bare || tail != nil && c.framing != TCP || !c.writing.TryLock() {
+	if !c.bare || tail != nil && c.framing == IPC || !c.writing.TryLock() {
 		return wire.Declined
 	}
 	defer c.writing.Unlock()

@@ -23,7 +23,7 @@ import (
 )
 
 // Patience bounds every wait, so that a hang is a failure with a line number.
-const Patience = 60 * time.Second
+const Patience = 15 * time.Second
 
 // Context ends with the test, or after Patience.
 func Context(t testing.TB) context.Context { return Within(t, Patience) }
@@ -122,6 +122,25 @@ func Each(t *testing.T, schemes []string, test func(t *testing.T, url string)) {
 			test(t, URL(t, scheme))
 		})
 	}
+}
+
+// Both is Each for the two kinds of link, given settings from LinkFor.
+func Both(t *testing.T, schemes []string, test func(t *testing.T, url string)) {
+	t.Helper()
+	t.Parallel()
+	for _, kind := range []string{"tracked", "plain"} {
+		t.Run(kind, func(t *testing.T) { Each(t, schemes, test) })
+	}
+}
+
+// IsPlain reports whether Both runs this test for plain links.
+func IsPlain(t testing.TB) bool { return strings.Contains(t.Name(), "/plain") }
+
+// LinkFor is Link, with the kind of link that the test is for.
+func LinkFor(t testing.TB) transport.Link {
+	link := Link()
+	link.PlainSP = IsPlain(t)
+	return link
 }
 
 var names atomic.Int64

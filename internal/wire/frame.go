@@ -11,8 +11,9 @@ import (
 
 // Sizes of the header that precedes a body.
 const (
-	Head    = 8        // a 64-bit big-endian length
-	IPCHead = Head + 1 // IPCMark, then the length
+	Head         = 8        // a 64-bit big-endian length
+	IPCHead      = Head + 1 // IPCMark, then the length
+	NumberedHead = 2 * Head // a message's 64-bit number, then the length
 )
 
 // MaxSize is the most that a limit on bodies can be.
@@ -33,7 +34,7 @@ func TooLarge(size uint64, limit int) error {
 // Buf is held.
 type Run struct {
 	Data  []byte
-	Head  int // Head or IPCHead
+	Head  int // one of the sizes above
 	Count int // frames in Data
 	Buf   *Buffer
 }
@@ -130,4 +131,50 @@ func (r *Run) Add(p Prefix, payload []byte) {
 	r.Data = r.Data[:at+Head+p.Len()+len(payload)]
 	Put(r.Data[at:], p, payload)
 	r.Count++
+}
+
+// AddNumbered is Add for a run whose frames may have NumberedHead.
+func (r *Run) AddNumbered(seq int64, body []byte) {
+	if r.Head == NumberedHead {
+		r.Data = binary.BigEndian.AppendUint64(r.Data, uint64(seq))
+	}
+	r.Add(Prefix{}, body)
+}
+
+// Number reads the number at the start of a frame with NumberedHead.
+func Number(frame []byte) int64 { return int64(binary.BigEndian.Uint64(frame)) }
+
+// On a tracked link, a header whose first byte is not zero starts a control
+// frame. That byte is its kind, and the other seven are its length.
+
+// ControlSlack is how much larger than a body a control frame may be.
+const ControlSlack = 1 << 10
+
+// Kind returns the kind of a run that is one control frame, or else 0.
+func (r Run) Kind() byte { return r.Data[0] }
+
+// Control returns a control frame. The caller releases its buffer.
+func Control(kind byte, content []byte) Run {
+	run := NewRun(Head + len(content))
+	run.Add(Prefix{}, content)
+	run.Data[0] = kind
+	return run
+}
+
+// SplitTracked is Split for a tracked link. A control frame is a run by itself.
+func SplitTracked(b []byte, limit int) (run Run, next int, err error) {
+	if len(b) < Head || b[0] == 0 {
+		if run, next, err = Split(b, Head, limit); err != nil && b[len(run.Data)] != 0 {
+			err = nil
+		}
+		return run, next, err
+	}
+	size := binary.BigEndian.Uint64(b) << 8 >> 8
+	switch {
+	case size > uint64(limit+ControlSlack):
+		return Run{}, 0, TooLarge(size, limit+ControlSlack)
+	case int(size) > len(b)-Head:
+		return Run{}, Head + int(size), nil
+	}
+	return Run{Data: b[:Head+size], Head: Head, Count: 1}, 0, nil
 }

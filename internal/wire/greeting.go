@@ -17,6 +17,21 @@ func Greet(protocol uint16) Greeting {
 	return g
 }
 
+// SP leaves the ids from this one on to experiments. A tracked link's are the
+// usual ones plus this.
+const trackedIDs = 0xf000
+
+// Tracked returns the greeting that offers or accepts a tracked link.
+func (g Greeting) Tracked() Greeting { return Greet(binary.BigEndian.Uint16(g[4:]) | trackedIDs) }
+
+// Plain is the reverse of Tracked, and says whether g was that.
+func (g Greeting) Plain() (plain Greeting, tracked bool) {
+	if g != g.Tracked() {
+		return g, false
+	}
+	return Greet(binary.BigEndian.Uint16(g[4:]) &^ trackedIDs), true
+}
+
 // Check returns nil if g comes from the peer that self expects.
 func (g Greeting) Check(self mangos.ProtocolInfo) error {
 	const tlsAlert, tlsHandshake, tlsMajor = 21, 22, 3

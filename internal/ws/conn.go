@@ -24,6 +24,8 @@ type Conn struct {
 	conn  net.Conn
 	side  ws.State
 	limit int
+	// Tracked says that both ends have agreed on a tracked link.
+	Tracked bool
 
 	// The reader's fields.
 	in        *bufio.Reader
@@ -65,11 +67,8 @@ func (w *Conn) Fill(_ io.Reader, buf []byte, have int) (int, error) {
 	frame, at := 0, have
 	for at < len(buf) && (at == have || w.in.Buffered() > 0) {
 		if w.left > 0 {
-			n, err := w.in.Read(buf[at:min(len(buf), at+w.left)])
-			if w.fragment.Masked {
-				ws.Cipher(buf[at:at+n], w.fragment.Mask, int(w.fragment.Length)-w.left)
-			}
-			if at, w.left = at+n, w.left-n; err != nil {
+			n, err := w.readPayload(buf[at:])
+			if at += n; err != nil {
 				return at - have, err
 			}
 			continue
@@ -108,6 +107,15 @@ func (w *Conn) Fill(_ io.Reader, buf []byte, have int) (int, error) {
 		}
 	}
 	return at - have, nil
+}
+
+func (w *Conn) readPayload(p []byte) (int, error) {
+	n, err := w.in.Read(p[:min(len(p), w.left)])
+	if w.fragment.Masked {
+		ws.Cipher(p[:n], w.fragment.Mask, int(w.fragment.Length)-w.left)
+	}
+	w.left -= n
+	return n, err
 }
 
 // nextHeader consumes a frame header, and a control frame's payload, only when

@@ -21,6 +21,15 @@ import (
 // A client offers the server's protocol name with this suffix.
 const protocolSuffix = ".sp.nanomsg.org"
 
+// A dialler offers a tracked link by this header, and a listener accepts by echoing it.
+const trackedKey, trackedValue = "Mangrove-Link", "1"
+
+var trackedHeader = ws.HandshakeHeaderString(trackedKey + ": " + trackedValue + "\r\n")
+
+func isTracked(key, value []byte) bool {
+	return strings.EqualFold(string(key), trackedKey) && string(value) == trackedValue
+}
+
 const maxHTTPHeader = 32 << 10
 
 func limited(c net.Conn) io.ReadWriter {
@@ -31,11 +40,16 @@ func limited(c net.Conn) io.ReadWriter {
 }
 
 // Dial upgrades c to a WebSocket for the given host and request URI.
-func Dial(c net.Conn, host, uri string, proto mangos.ProtocolInfo, limit int) (*Conn, error) {
+func Dial(c net.Conn, host, uri string, proto mangos.ProtocolInfo, limit int, track bool) (*Conn, error) {
 	target, _ := url.ParseRequestURI(uri) // address.Parse has checked it
 	target.Host = host
 	var refusal error
+	tracked := false
 	d := ws.Dialer{
+		OnHeader: func(key, value []byte) error {
+			tracked = tracked || track && isTracked(key, value)
+			return nil
+		},
 		Protocols: []string{proto.PeerName + protocolSuffix},
 		OnStatusError: func(status int, _ []byte, response io.Reader) {
 			var text []byte
@@ -50,6 +64,9 @@ func Dial(c net.Conn, host, uri string, proto mangos.ProtocolInfo, limit int) (*
 			}
 		},
 	}
+	if track {
+		d.Header = trackedHeader
+	}
 	rest, handshake, err := d.Upgrade(limited(c), target)
 	switch {
 	case refusal != nil:
@@ -63,7 +80,9 @@ func Dial(c net.Conn, host, uri string, proto mangos.ProtocolInfo, limit int) (*
 	if rest != nil {
 		early, _ = rest.Peek(rest.Buffered())
 	}
-	return New(c, ws.StateClientSide, early, limit), nil
+	w := New(c, ws.StateClientSide, early, limit)
+	w.Tracked = tracked
+	return w, nil
 }
 
 // A Server decides on upgrades.
@@ -72,12 +91,16 @@ type Server struct {
 	Path    string // empty if an HTTP server has matched it already
 	Origins []string
 	Limit   int
-	// Admit is asked last. It gives the HTTP status for a refusal.
+	Track   bool
+	// Admit is asked last, and only for a plain link. It gives the HTTP status for a refusal.
 	Admit func() (status int, err error)
 }
 
 // A request is what the listener needs to know of an upgrade request.
-type request struct{ path, host, origin, offer string }
+type request struct {
+	path, host, origin, offer string
+	tracked                   bool
+}
 
 // Accept answers the upgrade request that comes on c.
 func (s Server) Accept(c net.Conn) (*Conn, error) {
@@ -93,7 +116,7 @@ func (s Server) Accept(c net.Conn) (*Conn, error) {
 		OnRequest: keep(&r.path),
 		OnHost:    keep(&r.host),
 		OnHeader: func(key, value []byte) error {
-			if string(key) == "Origin" {
+			if r.tracked = r.tracked || s.Track && isTracked(key, value); string(key) == "Origin" {
 				r.origin = string(value)
 			}
 			return nil
@@ -104,7 +127,9 @@ func (s Server) Accept(c net.Conn) (*Conn, error) {
 		},
 		OnBeforeUpgrade: func() (ws.HandshakeHeader, error) {
 			var status int
-			if status, refusal = s.judge(r); refusal == nil {
+			if status, refusal = s.judge(r); refusal == nil && r.tracked {
+				return trackedHeader, nil
+			} else if refusal == nil {
 				return nil, nil
 			}
 			reason := refusal.Error()
@@ -119,7 +144,9 @@ func (s Server) Accept(c net.Conn) (*Conn, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("WebSocket upgrade: %w", err)
 	}
-	return New(c, ws.StateServerSide, nil, s.Limit), nil
+	w := New(c, ws.StateServerSide, nil, s.Limit)
+	w.Tracked = r.tracked
+	return w, nil
 }
 
 // judge decides on an upgrade, and gives the HTTP status for a refusal.
@@ -132,6 +159,8 @@ func (s Server) judge(r request) (status int, err error) {
 			mangos.ErrBadProto, wire.ProtocolName(s.Proto.Self), r.offer)
 	case !originAllowed(r, s.Origins):
 		return http.StatusForbidden, fmt.Errorf("the web origin %.80q is not listed in Origins", r.origin)
+	case r.tracked:
+		return 0, nil
 	}
 	return s.Admit()
 }

@@ -61,7 +61,7 @@ func expectGap(t *testing.T, sub *pubsub.Subscriber, cause string) {
 	t.Helper()
 	m, err := sub.Recv(Context(t))
 	if Mentions(t, err, cause); !errors.Is(err, pubsub.ErrGap) {
-		t.Fatalf("got %q, %v; want a gap", m, err)
+		t.Fatalf("got %+v, %v; want a gap", m, err)
 	}
 }
 

@@ -1,0 +1,213 @@
+package inbox
+
+import (
+	"math"
+
+	"github.com/mangrove-sp/mangrove/internal/wire"
+)
+
+// minWindow is the credit that a tracked link gets however many there are.
+const minWindow = 16 << 10
+
+// receipts is what a source knows in order to answer a tracked peer.
+type receipts struct {
+	step     int64 // 1 if messages are numbered, else 0
+	received int64
+	limit    int64 // nothing after this message will be handed out
+	breaks   int64 // of the sender's, handed out
+	unacked  numbers
+	paused   bool // until the sender has answered a Drain
+
+	nudge   func() // asks for a report soon; called with the lock
+	arrived int64  // bytes on the present link
+	freed   int    // since the last report
+	asked   int64  // nudge when this message is taken; 0 for never
+	told    int64  // the last taken message that the peer has been told of
+	pulse   int64  // the inbox's, at the last report
+}
+
+// Track numbers the source's messages. It goes before each link's Connect.
+func (s *Source[P]) Track(nudge func()) {
+	s.in.mu.Lock()
+	defer s.in.mu.Unlock()
+	s.step, s.nudge, s.arrived, s.asked = 1, nudge, 0, 0
+}
+
+// Jump makes the next message follow seq. Unless gap is nil, receivers get it
+// first; breaks is the sender's count if the gap is one of its own.
+func (s *Source[P]) Jump(seq int64, gap error, breaks int64) {
+	s.in.mu.Lock()
+	defer s.in.mu.Unlock()
+	if gap != nil {
+		s.push(entry{gap: gap, seq: s.received, breaks: breaks})
+	}
+	if s.in.closed != nil {
+		s.limit = min(s.limit, s.received)
+	}
+	s.received = seq
+}
+
+// Begin gives a new source its first position.
+func (s *Source[P]) Begin(seq int64) {
+	s.in.mu.Lock()
+	defer s.in.mu.Unlock()
+	if s.received, s.told = seq, seq; s.limit != math.MaxInt64 {
+		s.limit = seq
+	}
+}
+
+// Values queues a run of numbered frames, which ends with message seq.
+func (s *Source[P]) Values(run wire.Run, seq int64) {
+	s.in.mu.Lock()
+	defer s.in.mu.Unlock()
+	s.arrive(run, seq)
+}
+
+// handedOut is the last message up to which none is still queued.
+func (s *Source[P]) handedOut() int64 {
+	queue := s.queue
+	if in := s.in; in.from == s && in.at < len(in.run) {
+		return queue[0].before(in.at, in.seq)
+	} else if in.from == s {
+		queue = queue[1:]
+	}
+	if len(queue) > 0 {
+		return queue[0].before(0, queue[0].seq)
+	}
+	return min(s.received, s.limit)
+}
+
+// taken is the last message up to which the program is done with all.
+func (s *Source[P]) taken() int64 {
+	seq := min(s.handedOut(), s.unacked.first()-1)
+	for _, h := range s.in.hands {
+		if h.from == s && !s.in.manual && (s.in.closed == nil || s.in.aborted || h.failed) {
+			seq = min(seq, h.seq-1)
+		}
+	}
+	return seq
+}
+
+// A Report is the state of a tracked source.
+type Report struct {
+	Received, Taken, Breaks int64
+	Arrived                 int64 // bytes on the present link
+	Room                    int64 // bytes that may follow those
+	Queued                  int64
+	Active                  bool // the program has done something since the last report
+	Hungry                  bool // nothing waits to be handed out
+	Done                    bool // all that will be handed out is taken
+	Draining                bool
+}
+
+// Report returns the source's state, for a link that would like the given window.
+// With tidy it sifts the queue, if the program has been idle since the last call.
+func (s *Source[P]) Report(window int, tidy bool) Report {
+	in := s.in
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	pulse := in.pulse + int64(in.at)
+	if tidy && pulse == s.pulse {
+		s.siftQueue()
+	}
+	s.ahead = max(minWindow, min(window, totalAhead/max(len(in.linked), 1)))
+	r := Report{
+		Received: s.received, Taken: s.taken(), Breaks: s.breaks, Arrived: s.arrived, Queued: int64(s.queued),
+		Room: int64(s.ahead - s.queued), Active: pulse != s.pulse, Draining: in.draining,
+	}
+	if r.Hungry = s.handedOut() == s.received; in.draining {
+		r.Room = 0
+	}
+	r.Done = r.Taken == s.limit
+	s.pulse, s.freed = pulse, 0
+	return r
+}
+
+// Position is the part of a report that a new link starts with.
+func (s *Source[P]) Position() (received, taken int64) {
+	s.in.mu.Lock()
+	defer s.in.mu.Unlock()
+	return s.received, s.taken()
+}
+
+// Unheard reports whether the link is not being read, for lack of room.
+func (s *Source[P]) Unheard() bool {
+	s.in.mu.Lock()
+	defer s.in.mu.Unlock()
+	return s.full || s.starved
+}
+
+// Told notes that the peer has been sent a receipt for all up to seq.
+func (s *Source[P]) Told(seq int64) {
+	s.in.mu.Lock()
+	defer s.in.mu.Unlock()
+	if s.told = seq; s.in.finished {
+		s.in.arrived.Broadcast()
+	}
+}
+
+// Untold reports whether the peer doesn't know of all that is taken.
+func (s *Source[P]) Untold() bool {
+	s.in.mu.Lock()
+	defer s.in.mu.Unlock()
+	return s.taken() > s.told
+}
+
+// Ask brings about a nudge as soon as seq is taken.
+func (s *Source[P]) Ask(seq int64) {
+	s.in.mu.Lock()
+	defer s.in.mu.Unlock()
+	s.asked = seq
+	s.answer()
+}
+
+func (s *Source[P]) answer() {
+	if s.asked != 0 && s.nudge != nil && s.taken() >= s.asked {
+		s.asked = 0
+		s.nudge()
+	}
+}
+
+// free notes bytes that take no more room, and asks for credit to be given in
+// quarters of the window.
+func (s *Source[P]) free(bytes int) {
+	if s.freed += bytes; s.nudge != nil && s.freed >= s.ahead/4 {
+		s.freed = 0
+		s.nudge()
+	}
+}
+
+// Ack marks the messages from first to last as taken, under ManualAck.
+func (s *Source[P]) Ack(first, last int64) {
+	s.in.mu.Lock()
+	s.unacked.remove(first, last)
+	s.in.pulse++
+	s.answer()
+	s.in.mu.Unlock()
+}
+
+// GiveBack ends a source whose sender will offer all after seq again.
+func (s *Source[P]) GiveBack(seq int64) {
+	s.in.mu.Lock()
+	defer s.in.mu.Unlock()
+	s.cut(seq)
+	s.setOpen(false)
+}
+
+// cut drops the queued entries that follow seq, and all that may still come.
+func (s *Source[P]) cut(seq int64) {
+	if s.in.from == s {
+		s.in.endTurn()
+	}
+	s.limit = min(s.limit, s.received)
+	for last := len(s.queue) - 1; last >= 0; last-- {
+		e := s.queue[last]
+		if before := e.before(0, e.seq); before >= seq && (e.gap == nil || seq < s.received) {
+			s.limit = before
+		} else {
+			break
+		}
+		s.queue[last], s.queue = entry{}, s.queue[:last]
+		s.discard(e)
+	}
+}

@@ -1,0 +1,149 @@
+package outbox
+
+import (
+	"slices"
+)
+
+// A skip is a stretch of the stream that one peer is not sent, but for the
+// retained values in it.
+type skip struct {
+	from, to int64 // it has the messages after from, up to to
+	why      Why
+	values   []lastValue
+	open     bool // the peer is off the log, and to is how far its books go
+	told     bool // on the present link
+}
+
+// Why is the reason for a skip. Its numbers are part of the wire format.
+type Why uint8
+
+// The reasons.
+const (
+	Joined   Why = iota // the peer came later, so it has missed nothing
+	Lagged              // under Drop
+	CutOff              // it took nothing while others starved
+	Absent              // it was away for longer than the log reaches
+	TooLarge            // for the peer
+)
+
+// skipAt returns the skip that the message after seq is in, if any.
+func (p *Place) skipAt(seq int64) *skip {
+	for _, s := range p.skips {
+		if s.from <= seq && (seq < s.to || s.open) {
+			return s
+		}
+	}
+	return nil
+}
+
+// after returns the values that follow seq.
+func (s *skip) after(seq int64) []lastValue {
+	i, _ := slices.BinarySearchFunc(s.values, seq+1, lastValue.compare)
+	return s.values[i:]
+}
+
+// carried counts the peer's messages after from, up to to.
+func (p *Place) carried(from, to int64) int64 {
+	n := max(0, to-from)
+	for _, s := range p.skips {
+		lo, hi := max(from, s.from), min(to, s.to)
+		if s.open {
+			hi = to
+		}
+		if lo < hi {
+			n -= hi - lo - int64(len(s.after(lo))-len(s.after(hi)))
+		}
+	}
+	return n
+}
+
+// seek makes the message after seq the peer's next, or a skip if the log lacks it.
+func (p *Place) seek(seq int64) {
+	p.at = seq
+	s := p.skipAt(seq)
+	if s != nil {
+		seq = s.to
+	}
+	switch log := &p.o.log; {
+	case s != nil && s.open:
+		p.leaveLog()
+	case seq >= log.Start():
+		log.Seek(&p.cursor, seq)
+	default:
+		p.lift(Absent, log.End.Seq)
+	}
+}
+
+func (p *Place) leaveLog() {
+	p.o.log.Lift(&p.cursor)
+	p.o.quick = 0
+}
+
+func (p *Place) counter(why Why) *int64 {
+	if why == Lagged {
+		return &p.counts.Dropped
+	}
+	return &p.counts.Lost
+}
+
+// lift takes the peer off the log until it rejoins. It books and returns the
+// messages up to seq that it had not been sent.
+func (p *Place) lift(why Why, seq int64) (unsent int64) {
+	unsent = p.carried(p.at, seq)
+	*p.counter(why) += unsent
+	p.skips = slices.DeleteFunc(p.skips, func(s *skip) bool {
+		if s.open && s.why == Lagged {
+			p.counts.Dropped += p.o.log.End.Seq - s.to
+			seq = p.o.log.End.Seq
+		} else if s.open {
+			seq = s.to // its books end there
+		}
+		return s.from >= p.at
+	})
+	if s := p.skipAt(p.at); s != nil {
+		s.to, s.open, s.values = p.at, false, s.values[:len(s.values)-len(s.after(p.at))]
+	}
+	p.skips = append(p.skips, &skip{from: p.at, to: max(p.at, seq), why: why, open: true})
+	if p.leaveLog(); p.track != nil {
+		p.o.log.Unpin(&p.track.pin)
+	}
+	return unsent
+}
+
+// rejoin puts the peer back on the log, and ends its open skip there.
+func (p *Place) rejoin(s *skip, largest int) {
+	o := p.o
+	to := o.joinPoint()
+	if s.why == Absent && !o.cfg.Strict && !o.cfg.Drop {
+		to = o.log.Start()
+	}
+	to = max(to, s.from)
+	*p.counter(s.why) += to - s.to
+	s.to, s.open, s.values = to, false, o.retained.between(s.from, to, largest)
+	p.seek(p.at)
+}
+
+// addSkip puts a skip at the peer's position.
+func (p *Place) addSkip(s *skip) {
+	i := slices.IndexFunc(p.skips, func(later *skip) bool { return later.from > s.from })
+	if i < 0 {
+		i = len(p.skips)
+	}
+	p.skips = slices.Insert(p.skips, i, s)
+	p.seek(p.at)
+}
+
+// nextValues returns the next of a skip's values, and passes the skip after its last.
+func (p *Place) nextValues(s *skip, head, size int) Item {
+	var it Item
+	values := s.after(p.at)
+	if len(values) > 0 {
+		it.Step, it.Run = Write, pack(values, head, size)
+	}
+	if it.Run.Count == len(values) {
+		p.seek(s.to)
+	} else {
+		p.at = values[it.Run.Count-1].seq
+	}
+	return it
+}

@@ -1,0 +1,283 @@
+package outbox
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/mangrove-sp/mangrove/internal/await"
+	"github.com/mangrove-sp/mangrove/internal/segment"
+	"github.com/mangrove-sp/mangrove/internal/wire"
+)
+
+// Terms describe the peer of a tracked link.
+type Terms struct {
+	Named   bool // a successor can go on at the first message not taken
+	Local   bool // it is in this process
+	MaxSize int
+	// Known says that the peer has numbers of this stream, which are these.
+	Known           bool
+	Received, Taken int64
+	// OnCutOff hears that the peer has been cut off. It is called without the lock.
+	OnCutOff func(cause error)
+}
+
+// tracking is what a place knows from its peer's receipts.
+type tracking struct {
+	Terms
+	pin       segment.Pin // what may have to be sent again
+	forgotten int64       // but nothing up to this message
+	breaks    int64       // taken
+	active    int64       // counts the receipts that showed life
+	activeAt  int64       // its value at a cut-off
+	hungry    bool        // the peer has handed out all that it has
+	sawEnd    bool
+	draining  bool
+	stopped   bool // its Drain has been answered
+
+	// Of the present link.
+	started, ended bool
+	credit, spent  int64 // bytes
+	broke, asked   int64
+
+	absence
+}
+
+// ErrLied is why a peer with impossible receipts is dropped.
+var ErrLied = errors.New("the peer claims what it can't have")
+
+// Track gives a tracked link its place: p, or a new one if p is nil. The bell
+// rings whenever Next has news. The caller must call Away or Left.
+func (o *Outbox) Track(p *Place, terms Terms, driver Driver, bell await.Bell) (*Place, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if terms.Known && (terms.Received > o.log.End.Seq || terms.Taken > terms.Received) {
+		return p, fmt.Errorf("%w: message %d", ErrLied, max(terms.Received, terms.Taken))
+	}
+	if p == nil {
+		p = o.newPlace()
+		if p.track = new(tracking); terms.Known { // it has come back too late for its place
+			p.first, p.at, p.taken, p.skips = terms.Taken, terms.Received, terms.Received, nil
+			if o.cfg.Strict {
+				p.lift(Absent, p.at)
+			}
+		}
+		p.track.breaks = o.breaksBefore(p.at, terms.Known)
+	} else if p.closed {
+		p.closed, o.places[p] = false, struct{}{}
+		o.totals.add(p.books(), -1)
+	}
+	t := p.track
+	if t.stopTimer(); !terms.Known {
+		terms.Received, terms.Taken = p.taken, p.taken
+	}
+	p.moveBooks(terms.Received)
+	*t = tracking{Terms: terms, pin: t.pin, breaks: t.breaks, broke: t.breaks, active: t.active, activeAt: t.activeAt, started: terms.Known}
+	for _, s := range p.skips {
+		if s.told = false; s.why == Joined && !terms.Known {
+			s.values = fitting(s.values, terms.MaxSize)
+		}
+	}
+	p.owedTo, p.settled = math.MaxInt64, min(p.settled, p.at)
+	p.attach(driver, bell)
+	p.confirm(terms.Received, terms.Taken)
+	return p, nil
+}
+
+// moveBooks makes seq the last message that counts as sent.
+func (p *Place) moveBooks(seq int64) {
+	if s := p.skipAt(p.at); s != nil && s.open && seq > p.at { // the peer got more than was thought
+		p.counts.Sent += seq - p.at
+		*p.counter(s.why) -= min(seq, s.to) - p.at
+		s.from, s.to = seq, max(seq, s.to)
+	} else {
+		p.counts.Sent += p.carried(p.at, seq) - p.carried(max(seq, p.taken), p.at)
+	}
+	p.at = seq
+}
+
+// A Receipt is what the peer of a tracked link says of itself.
+type Receipt struct {
+	Received, Taken int64
+	Breaks          int64 // handed out
+	Credit          int64 // no frame may start at or beyond this byte of the link's data
+	Active          bool  // since its last receipt it has done something, or had nothing to do
+	Hungry          bool  // it has handed out all that it has received
+	SawEnd          bool
+	Draining        bool
+}
+
+// Confirm takes a receipt, unless it is impossible.
+func (p *Place) Confirm(r Receipt) error {
+	o, t := p.o, p.track
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if p.closed {
+		return nil
+	}
+	if !t.started || r.Received < t.Received && !t.Known { // it doesn't know yet where it starts
+		r.Received, r.Taken = t.Received, p.taken
+	} else if t.Known = true; r.Received < t.Received || r.Received > p.at || r.Taken < p.taken || r.Taken > r.Received {
+		return fmt.Errorf("%w: it has received %d and taken %d, after %d and %d, of %d sent", ErrLied, r.Received, r.Taken, t.Received, p.taken, p.at)
+	}
+	if r.Credit < t.credit {
+		return fmt.Errorf("%w: its credit fell from %d to %d", ErrLied, t.credit, r.Credit)
+	}
+	if r.Active {
+		t.active++
+	}
+	t.credit, t.hungry, t.draining, t.sawEnd = r.Credit, r.Hungry, t.draining || r.Draining, r.SawEnd && t.ended
+	for _, b := range o.breaks {
+		if b.n <= min(r.Breaks, t.broke) && b.seq <= r.Taken {
+			t.breaks, o.breaksTaken = max(t.breaks, b.n), max(o.breaksTaken, b.n)
+		}
+	}
+	p.confirm(r.Received, r.Taken)
+	if !p.asleep || t.draining {
+		p.rouse()
+	}
+	o.moved.Broadcast()
+	return nil
+}
+
+func (p *Place) confirm(received, taken int64) {
+	p.track.Received = received
+	if p.took(taken); p.o.cfg.Strict { // no other peer will get them
+		p.o.raiseFloor(received)
+	}
+	p.repin()
+}
+
+// repin keeps what the peer or its successor may ask for again.
+func (p *Place) repin() {
+	t, log := p.track, &p.o.log
+	keep := t.Received
+	if t.Named {
+		keep = p.taken
+	}
+	s := p.skipAt(p.at)
+	if s != nil && s.open || t.forgotten == math.MaxInt64 || t.stopped && !t.Named && keep == p.at {
+		log.Unpin(&t.pin)
+		p.o.quick = 0
+	} else {
+		log.Keep(&t.pin, max(keep, t.forgotten, log.Start()))
+	}
+}
+
+func (p *Place) nextTracked() Item {
+	o, t := p.o, p.track
+	s := p.skipAt(p.at)
+	switch stop, n := o.nextBreak(t.broke); {
+	case p.closed:
+	case !t.started:
+		t.started = true
+		if s != nil && s.why == Joined {
+			return Item{Step: Start, A: p.at, B: s.to - int64(len(s.after(p.at)))}
+		}
+		return Item{Step: Start, A: p.at, B: max(p.at, p.first)}
+	case t.draining && !t.stopped:
+		return Item{Step: Stop, A: p.stop()}
+	case t.stopped:
+	case stop <= p.at:
+		t.broke = n
+		return Item{Step: Break, A: n}
+	case t.asked < o.asked && o.asked <= p.at && p.taken < o.asked:
+		t.asked = o.asked
+		return Item{Step: Ask, A: t.asked}
+	case s != nil:
+		return p.nextInSkip(s)
+	case p.at < o.log.End.Seq:
+		if t.spent < t.credit {
+			return p.nextRun(stop)
+		}
+		o.log.Peek(&p.cursor) // lets go of a segment that is finished
+		return Item{Starved: true}
+	case o.ending && !t.ended:
+		t.ended = true
+		return Item{Step: End}
+	}
+	return Item{}
+}
+
+func (p *Place) nextInSkip(s *skip) (it Item) {
+	t := p.track
+	switch room := t.credit - t.spent; {
+	case s.open:
+		// One that was cut off would only hold the others up again.
+		ready := room > 0 && (s.why != CutOff || t.active != t.activeAt)
+		if !ready && (!p.o.ending || p.o.cfg.Backlog && p.o.floor < p.o.log.End.Seq) {
+			return it
+		}
+		if p.rejoin(s, t.MaxSize); !ready && s.why == CutOff {
+			s.values = nil
+		}
+		p.repin()
+		return p.nextTracked()
+	case !s.told:
+		s.told = true
+		it = Item{Step: Skip, A: s.to, B: int64(len(s.after(p.at))), Why: s.why}
+		if it.B == 0 {
+			p.seek(s.to)
+		}
+	case room > 0:
+		it = p.nextValues(s, wire.NumberedHead, min(valuesPerWrite, t.MaxSize))
+		it.Step = Values
+		t.spent += int64(len(it.Run.Data))
+	}
+	return it
+}
+
+// nextRun returns as much of the log as the credit, the next break and the next
+// skip allow. Looking at each frame is left for when one of them is near.
+func (p *Place) nextRun(stop int64) Item {
+	o, t := p.o, p.track
+	for _, s := range p.skips {
+		if s.from > p.at {
+			stop = min(stop, s.from)
+		}
+	}
+	from, end := p.cursor.At, o.log.Peek(&p.cursor)
+	limit := from.Bytes + t.credit - t.spent
+	var fits func(at segment.Position, size int) bool
+	if end.Seq > stop || end.Bytes > limit || t.MaxSize < o.cfg.MaxSize && end.Bytes-from.Bytes > int64(t.MaxSize) {
+		fits = func(at segment.Position, size int) bool {
+			return at.Seq < stop && at.Bytes < limit && size <= t.MaxSize
+		}
+	}
+	run := o.log.Read(&p.cursor, fits)
+	if run.Count == 0 {
+		size := o.log.Locate(p.at+1).Bytes - from.Bytes - wire.Head
+		p.counts.Lost++
+		o.loss.add(1, size, fmt.Errorf("for a peer: %w", wire.TooLarge(uint64(size), t.MaxSize)))
+		p.addSkip(&skip{from: p.at, to: p.at + 1, why: TooLarge})
+		return p.nextTracked()
+	}
+	t.spent += int64(len(run.Data))
+	if p.at = p.cursor.At.Seq; p.at == stop {
+		p.seek(p.at)
+	}
+	return Item{Step: Write, Run: run}
+}
+
+// stop sends a draining peer no more, and returns the last message that won't
+// be offered again to whoever follows it.
+func (p *Place) stop() (kept int64) {
+	o, t := p.o, p.track
+	t.stopped, t.since = true, time.Now()
+	p.leaveLog()
+	if p.owedTo = p.shareEnd(); t.Named && !o.cfg.Backlog {
+		p.owedTo = math.MaxInt64
+	}
+	p.repin()
+	p.startTimer()
+	o.moved.Broadcast()
+	switch backlog := o.cfg.Backlog && !o.cfg.Strict; {
+	case o.ending && (!backlog || t.Local) || o.cfg.Drop: // nobody will be waited for
+	case t.Named:
+		return max(t.forgotten, o.log.Start())
+	case backlog:
+		return o.floor
+	}
+	return p.at
+}

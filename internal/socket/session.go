@@ -1,0 +1,358 @@
+package socket
+
+import (
+	"container/list"
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"go.nanomsg.org/mangos/v3"
+
+	"github.com/mangrove-sp/mangrove/internal/await"
+	"github.com/mangrove-sp/mangrove/internal/inbox"
+	"github.com/mangrove-sp/mangrove/internal/netconn"
+	"github.com/mangrove-sp/mangrove/internal/notice"
+	"github.com/mangrove-sp/mangrove/internal/outbox"
+	"github.com/mangrove-sp/mangrove/internal/plain"
+	"github.com/mangrove-sp/mangrove/internal/track"
+	"github.com/mangrove-sp/mangrove/internal/wire"
+	"github.com/mangrove-sp/mangrove/transport"
+)
+
+// A Session is a socket's dealings with one peer: one plain link, or any number
+// of tracked ones in turn. The socket's lock guards it, but for the first four
+// fields.
+type Session struct {
+	Peer     *transport.Peer
+	pipe     atomic.Pointer[mangos.Pipe]
+	source   *inbox.Source[*Session]
+	endpoint string
+
+	place    *outbox.Place
+	account  track.Account // its link's, while it has one
+	key      key
+	lineage  lineage
+	link     *link
+	expected bool          // more may come from the peer
+	awaited  bool          // it has no link, and has not been given up
+	since    time.Time     // when its last link ended
+	timer    *time.Timer   // runs while it has no link
+	unpark   func()        // set while its silent connection is watched
+	kept     *list.Element // in the socket's list, while it has no link
+}
+
+// Pipe returns the pipe of the latest link, if mangos made it.
+func (x *Session) Pipe() mangos.Pipe { return *x.pipe.Load() }
+
+// A lineage is the peers that succeed one another: those of a pair, those that
+// one dialler of a subscriber reaches, or those of one name.
+type lineage struct {
+	pair   bool
+	dialer mangos.Dialer
+	name   string
+}
+
+func (s *Socket) lineageOf(dialer mangos.Dialer, name string) lineage {
+	switch {
+	case s.isPair():
+		return lineage{pair: true}
+	case s.in != nil && dialer != nil:
+		return lineage{dialer: dialer}
+	}
+	return lineage{name: name}
+}
+
+func (s *Socket) gap(x *Session, missed int64, cause error) error {
+	return &transport.GapError{Peer: x.Peer, Missed: missed, Cause: notEOF(cause)}
+}
+
+var errSucceeded = errors.New("the sender did not end its stream, and another has taken its place")
+
+// join gives a link its session: a new one, or the one that it resumes.
+func (s *Socket) join(l *link) error {
+	x := &Session{Peer: l.peer, endpoint: l.endpoint, lineage: s.lineageOf(l.dialer(), l.peer.Name)}
+	resumed := false
+	if l.tracked != nil {
+		x.key = keyOf(l.peer, l.tracked.Hello)
+		if err := s.admits(x.key, l.peer.Name); err != nil {
+			return err
+		}
+		if old := s.sessions[x.key]; old != nil {
+			x, resumed = old, true
+		}
+	} else if s.over {
+		return errClosing
+	}
+	elder := s.last[x.lineage]
+	if elder == x || elder != nil && elder.link != nil {
+		elder = nil
+	}
+	if err := s.joinOutbox(l, x, elder); err != nil {
+		return err
+	}
+	if elder != nil {
+		s.conclude(elder, errSucceeded)
+	}
+	if s.in != nil && !resumed {
+		x.account.FromStart = elder != nil && !s.isPair()
+		s.addSource(l, x)
+	}
+	if x.lineage != (lineage{}) {
+		s.last[x.lineage] = x
+	}
+	s.unkeep(x)
+	x.link, l.session, l.peer = l, x, x.Peer
+	x.pipe.Store(&l.pipe)
+	if s.in != nil && (!x.account.Ended || s.isPair()) && !s.draining {
+		s.expect(x, true)
+		x.source.Reopen()
+	}
+	if l.tracked != nil {
+		s.connect(l, x)
+	} else if l.plain.Source = x.source; x.source != nil {
+		x.source.Connect(l.plain)
+	}
+	return nil
+}
+
+// joinOutbox finds the peer's place. A successor inherits its elder's if they
+// have the same name.
+func (s *Socket) joinOutbox(l *link, x, elder *Session) (err error) {
+	if s.out == nil {
+		return nil
+	}
+	heir := elder != nil && elder.place != nil && l.peer.Name != "" && elder.Peer.Name == l.peer.Name
+	if elder != nil && !heir {
+		elder.giveUp()
+	}
+	if l.tracked == nil {
+		l.plain.Join(s.out)
+		x.place = l.plain.Place
+		return nil
+	}
+	t, place := l.tracked, x.place
+	if heir {
+		place = elder.place
+	}
+	_, near := local.Load(t.Hello.Stream)
+	place, err = s.out.Track(place, outbox.Terms{
+		Named: l.peer.Name != "", Local: near && s.cfg.Network == nil, MaxSize: t.Hello.MaxSize, Known: t.Known, Received: t.Received, Taken: t.Taken,
+		OnCutOff: func(cause error) { s.report.warn(notice.CutOff, x.endpoint, x.Peer, cause) },
+	}, t, t.Bell)
+	if err != nil {
+		return err
+	}
+	if x.place, t.Place = place, place; heir {
+		if elder.place = nil; elder.source == nil {
+			s.forget(elder)
+		}
+	}
+	return nil
+}
+
+func (s *Socket) addSource(l *link, x *Session) {
+	const crowd = 256
+	for other := range s.links {
+		if other.endpoint == l.endpoint {
+			plain.Precede(other.session.source, other.stream, len(s.links) > crowd)
+		}
+	}
+	if x.source = s.in.Add(x, l.endpoint, l.ahead); s.cfg.ManualAck && l.tracked != nil {
+		s.byPeer[x.Peer] = x
+	}
+}
+
+// connect tells a tracked link's driver about its session.
+func (s *Socket) connect(l *link, x *Session) {
+	t := l.tracked
+	s.sessions[x.key], t.Source, t.Account = x, x.source, &x.account
+	t.Gap = func(missed int64, cause error) error {
+		s.report.warn(notice.Gap, x.endpoint, x.Peer, cause)
+		return s.gap(x, missed, cause)
+	}
+	t.OnEnd = func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if !s.isPair() { // a pair's peer may still be receiving
+			s.conclude(x, nil)
+			s.review()
+		}
+	}
+	if l.kernel != nil {
+		t.Heard, t.OnSilence = l.kernel.Heard, func() {
+			if s.out != nil && !s.cfg.Drop && !s.isPair() {
+				l.kernel.Park()
+			}
+		}
+	}
+	t.Connect()
+}
+
+// part ends a session with its link, unless a tracked peer may come back.
+func (s *Socket) part(l *link, cause error) {
+	x := l.session
+	x.link, x.since = nil, time.Now()
+	parked := l.kernel != nil && l.kernel.Parked()
+	if parked {
+		s.watchSilent(x, l.kernel)
+	}
+	switch {
+	case l.tracked == nil:
+		x.place = nil
+		s.endSource(x, cause)
+	case errors.Is(cause, track.ErrBye), errors.Is(cause, track.ErrLeft):
+		if s.conclude(x, nil); x.place != nil {
+			x.place.Left(outbox.ErrPeerLeft)
+		}
+		delete(s.sessions, x.key)
+		delete(s.byPeer, x.Peer)
+		if x.Peer.Name != "" {
+			s.keep(x)
+		}
+	case errors.Is(cause, track.ErrProtocol), errors.Is(cause, outbox.ErrLied), errors.Is(cause, wire.ErrTooLarge):
+		if s.conclude(x, cause); x.place != nil {
+			x.place.Left(cause)
+		}
+		s.forget(x)
+	default:
+		if x.place != nil {
+			x.place.Away(cause, parked)
+		}
+		if s.draining {
+			s.conclude(x, nil)
+		}
+		s.keep(x)
+		s.awaitReturn(x, cause)
+	}
+}
+
+// awaitReturn gives a peer time to come back. After that its messages may be missing,
+// and a subscriber without a name is forgotten.
+func (s *Socket) awaitReturn(x *Session, cause error) {
+	patience, since := s.cfg.StallTimeout, x.since
+	if x.source == nil {
+		patience = outbox.KeepPlace
+	} else if x.expected || x.source.Untold() {
+		x.awaited = true
+		s.awaited++
+	}
+	x.timer = time.AfterFunc(patience, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		switch {
+		case x.kept == nil || x.since != since || s.ctx.Err() != nil:
+		case x.source != nil:
+			s.conclude(x, fmt.Errorf("the sender has had no link for %v, after: %w", patience, cause))
+			s.review()
+		case x.unpark != nil:
+			x.timer.Reset(patience)
+		case x.Peer.Name == "":
+			s.forget(x)
+		}
+	})
+}
+
+// watchSilent keeps a silent subscriber's connection, since the kernel can tell
+// a process that is stopped from one that is gone.
+func (s *Socket) watchSilent(x *Session, kernel *netconn.Conn) {
+	ctx, cancel := context.WithCancel(s.ctx)
+	x.unpark = cancel
+	s.busy.Go(func() {
+		defer cancel()
+		for ctx.Err() == nil && kernel.Stands() {
+			_ = await.Pause(ctx, s.cfg.StallTimeout/10)
+		}
+		_ = kernel.Conn.Close()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if ctx.Err() == nil && x.place != nil {
+			x.unpark = nil
+			x.place.Gone()
+		}
+	})
+}
+
+// conclude expects no more from a tracked peer. With a cause, that is a gap
+// unless its stream has ended.
+func (s *Socket) conclude(x *Session, cause error) {
+	if x.awaited {
+		x.awaited = false
+		s.awaited--
+	}
+	if cause != nil && x.expected && !x.account.Ended {
+		go s.report.warn(notice.Gap, x.endpoint, x.Peer, cause) // a log's handler may use the socket
+	} else {
+		cause = nil
+	}
+	s.endSource(x, cause)
+}
+
+func (s *Socket) endSource(x *Session, cause error) {
+	if s.expect(x, false); cause != nil {
+		cause = s.gap(x, 0, cause)
+	}
+	if x.source != nil {
+		x.source.End(cause)
+	}
+}
+
+func (s *Socket) expect(x *Session, more bool) {
+	if more && !x.expected {
+		s.expected++
+	} else if !more && x.expected {
+		s.expected--
+	}
+	x.expected = more
+}
+
+func (x *Session) giveUp() {
+	if x.place != nil && x.link == nil {
+		x.place.GiveUp()
+		x.place = nil
+	}
+}
+
+func (s *Socket) keep(x *Session) { x.kept = s.kept.PushBack(x) }
+
+// unkeep ends a session's wait for a link.
+func (s *Socket) unkeep(x *Session) {
+	if x.kept != nil {
+		s.kept.Remove(x.kept)
+	}
+	if x.timer != nil {
+		x.timer.Stop()
+	}
+	if x.unpark != nil {
+		x.unpark()
+	}
+	if x.awaited {
+		s.awaited--
+	}
+	x.kept, x.timer, x.unpark, x.awaited = nil, nil, nil, false
+}
+
+var errCrowdedOut = errors.New("the sender was away, and others needed its place")
+
+// trimKept makes peers that are away give way to those that are here.
+func (s *Socket) trimKept() {
+	for s.kept.Len() > 0 && s.kept.Len()+len(s.links) > s.cfg.MaxPeers*max(len(s.addrs), 1) {
+		x := s.kept.Front().Value.(*Session)
+		s.conclude(x, errCrowdedOut)
+		s.forget(x)
+	}
+}
+
+// forget drops a session that has no link.
+func (s *Socket) forget(x *Session) {
+	s.unkeep(x)
+	x.giveUp()
+	if s.sessions[x.key] == x {
+		delete(s.sessions, x.key)
+	}
+	if s.last[x.lineage] == x {
+		delete(s.last, x.lineage)
+	}
+	delete(s.byPeer, x.Peer)
+}

@@ -1,0 +1,135 @@
+package track
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/mangrove-sp/mangrove/internal/outbox"
+	"github.com/mangrove-sp/mangrove/internal/wire"
+)
+
+// An Account follows the numbers of one sender's stream across its links, so
+// that every message is either received or told as missed, once. It does no
+// I/O, and is for one goroutine at a time.
+type Account struct {
+	Known bool // the sender has said where the stream starts for us
+	Ended bool
+	// FromStart makes it a gap if that is not at its first message.
+	FromStart bool
+
+	at      int64 // the last number that has been passed
+	counted int64 // messages received, or told as missed, or not ours
+	breaks  int64
+	to      int64 // where the present skip ends
+	values  int64 // still to come in it
+}
+
+// A gap is messages that were missed. Its zero value is none.
+type gap struct {
+	missed int64
+	cause  error
+}
+
+func gapOf(missed int64, cause error) gap {
+	if missed == 0 {
+		return gap{}
+	}
+	return gap{missed, cause}
+}
+
+// The causes of gaps.
+var (
+	errLateStart = errors.New("the stream had begun before this link")
+	errBreak     = errors.New("the sender reported a gap of its own")
+	errBrokeOff  = errors.New("the sender stopped before the end of its stream")
+	skipCauses   = map[outbox.Why]error{
+		outbox.Lagged:   errors.New("this end lagged, and the sender drops"),
+		outbox.CutOff:   fmt.Errorf("%w: this end took nothing while others waited", outbox.ErrCutOff),
+		outbox.TooLarge: fmt.Errorf("%w for this end", wire.ErrTooLarge),
+	}
+	errAbsent = errors.New("this end was away for longer than the sender could keep them")
+)
+
+func (a *Account) start(at, owed int64) (gap, error) {
+	if a.Known || owed < at {
+		return gap{}, violation("it starts its stream anew")
+	}
+	a.Known, a.at, a.counted = true, at, owed
+	if !a.FromStart {
+		return gap{}, nil
+	}
+	return gapOf(owed, errLateStart), nil
+}
+
+func (a *Account) flowing() error {
+	if !a.Known || a.Ended || a.values > 0 {
+		return violation("it sends outside its stream")
+	}
+	return nil
+}
+
+func (a *Account) data(count int) error {
+	err := a.flowing()
+	if err == nil {
+		a.at += int64(count)
+		a.counted += int64(count)
+	}
+	return err
+}
+
+// skip is safe to repeat on a later link, since it counts from what was told.
+func (a *Account) skip(to, values int64, why outbox.Why) (gap, error) {
+	missed := to - values - a.counted
+	if err := a.flowing(); err != nil {
+		return gap{}, err
+	} else if missed < 0 || to < a.at {
+		return gap{}, violation("it skips back to %d", to)
+	}
+	if a.counted, a.to, a.values = to-values, to, values; values == 0 {
+		a.at = to
+	}
+	if cause, ok := skipCauses[why]; ok {
+		return gapOf(missed, cause), nil
+	}
+	return gapOf(missed, errAbsent), nil
+}
+
+// retained checks the content of a frame of values, and returns it as a run.
+func (a *Account) retained(content []byte, limit int) (wire.Run, error) {
+	run, _, err := wire.Split(content, wire.NumberedHead, limit)
+	if err != nil || run.Count == 0 || len(run.Data) != len(content) || int64(run.Count) > a.values {
+		return run, violation("its retained values are malformed")
+	}
+	at := a.at
+	for rest := content; len(rest) > 0; _, rest = wire.Cut(rest, wire.NumberedHead) {
+		seq := wire.Number(rest)
+		if seq <= at || seq > a.to {
+			return run, violation("a retained value has the number %d", seq)
+		}
+		at = seq
+	}
+	a.counted += int64(run.Count)
+	if a.at, a.values = at, a.values-int64(run.Count); a.values == 0 {
+		a.at = a.to
+	}
+	return run, nil
+}
+
+func (a *Account) broke(n int64) gap {
+	if n <= a.breaks {
+		return gap{} // told on an earlier link
+	}
+	a.breaks = n
+	return gap{cause: errBreak}
+}
+
+// bye ends the account of a sender whose last message is final.
+func (a *Account) bye(final int64) (g gap) {
+	if !a.Ended && (a.Known || final > 0) {
+		if g.cause = errBrokeOff; a.Known {
+			g.missed = max(0, final-a.counted)
+		}
+	}
+	a.Ended = true
+	return g
+}

@@ -1,0 +1,118 @@
+// Package track drives a link between two Mangrove sockets, which carries
+// numbers one way and receipts the other. docs/wire.md has the protocol.
+package track
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/mangrove-sp/mangrove/internal/outbox"
+	"github.com/mangrove-sp/mangrove/internal/wire"
+)
+
+// The kinds of control frame.
+const (
+	kindHello   = 'H'
+	kindJoin    = 'J'
+	kindRefuse  = 'X'
+	kindReceipt = 'R'
+	kindStart   = 'S'
+	kindSkip    = 'K'
+	kindValues  = 'V'
+	kindBreak   = 'B'
+	kindAsk     = 'A'
+	kindStop    = 'T'
+	kindEnd     = 'E'
+	kindBye     = 'Q'
+)
+
+// numbers says how many numbers open a frame of each kind.
+var numbers = map[byte]int{
+	kindHello: 2, kindJoin: 3, kindRefuse: 0, kindReceipt: 5, kindStart: 2, kindSkip: 3,
+	kindValues: 0, kindBreak: 1, kindAsk: 1, kindStop: 1, kindEnd: 0, kindBye: 1,
+}
+
+// A frame is a control frame: some numbers, and then bytes.
+type frame struct {
+	kind byte
+	n    [5]int64
+	rest []byte
+}
+
+func newFrame(kind byte, n ...int64) (f frame) {
+	f.kind = kind
+	copy(f.n[:], n)
+	return f
+}
+
+// ErrProtocol is why a peer that breaks the rules is dropped.
+var ErrProtocol = errors.New("the peer broke the protocol")
+
+func violation(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrProtocol, fmt.Sprintf(format, args...))
+}
+
+func (f frame) writeTo(s wire.Stream) error {
+	content := make([]byte, 0, 8*len(f.n))
+	for _, n := range f.n[:numbers[f.kind]] {
+		content = binary.BigEndian.AppendUint64(content, uint64(n))
+	}
+	run := wire.Control(f.kind, append(content, f.rest...))
+	defer run.Buf.Release()
+	return s.Write(run)
+}
+
+// parse reads a control frame. Its rest lies in the run's buffer.
+func parse(run wire.Run) (f frame, err error) {
+	f.kind, f.rest = run.Kind(), run.Data[wire.Head:]
+	count, known := numbers[f.kind]
+	if known && len(f.rest) < 8*count || f.kind != kindValues && len(f.rest) > wire.ControlSlack {
+		return f, violation("a frame of kind %q has %d bytes", f.kind, len(f.rest))
+	}
+	for i := range count {
+		if f.n[i], f.rest = wire.Number(f.rest), f.rest[8:]; f.n[i]>>62 != 0 { // so that sums can't overflow
+			return f, violation("a number in a frame of kind %q is too large", f.kind)
+		}
+	}
+	return f, nil
+}
+
+// The flags of a receipt.
+const (
+	flagActive = 1 << iota
+	flagHungry
+	flagSawEnd
+	flagDraining
+)
+
+func flag(set bool, bit int64) int64 {
+	if set {
+		return bit
+	}
+	return 0
+}
+
+func receiptFrame(r outbox.Receipt) frame {
+	flags := flag(r.Active, flagActive) | flag(r.Hungry, flagHungry) | flag(r.SawEnd, flagSawEnd) | flag(r.Draining, flagDraining)
+	return newFrame(kindReceipt, r.Received, r.Taken, r.Breaks, r.Credit, flags)
+}
+
+func (f frame) receipt() outbox.Receipt {
+	flags := f.n[4]
+	return outbox.Receipt{
+		Received: f.n[0], Taken: f.n[1], Breaks: f.n[2], Credit: f.n[3],
+		Active: flags&flagActive != 0, Hungry: flags&flagHungry != 0, SawEnd: flags&flagSawEnd != 0, Draining: flags&flagDraining != 0,
+	}
+}
+
+var kindOfStep = map[outbox.Step]byte{
+	outbox.Start: kindStart, outbox.Skip: kindSkip, outbox.Values: kindValues, outbox.Break: kindBreak,
+	outbox.Ask: kindAsk, outbox.Stop: kindStop, outbox.End: kindEnd,
+}
+
+func itemFrame(it outbox.Item) frame {
+	f := newFrame(kindOfStep[it.Step], it.A, it.B, int64(it.Why))
+	f.rest = it.Run.Data
+	return f
+}

@@ -1,0 +1,300 @@
+package track
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/mangrove-sp/mangrove/internal/await"
+	"github.com/mangrove-sp/mangrove/internal/inbox"
+	"github.com/mangrove-sp/mangrove/internal/outbox"
+	"github.com/mangrove-sp/mangrove/internal/wire"
+)
+
+// The ways in which a link ends, besides its stream's errors and ErrProtocol.
+var (
+	ErrBye    = errors.New("the peer said goodbye")
+	ErrLeft   = errors.New("this end said goodbye")
+	ErrSilent = errors.New("the peer has been silent")
+	errClosed = errors.New("the link was closed without a goodbye")
+)
+
+// A Link joins a stream to a place in an outbox, to a source of an inbox, or to
+// both. Its fields are set before Connect, and its methods are safe for
+// concurrent use.
+type Link[P any] struct {
+	wire.Stream
+	Agreement
+	Bell     await.Bell
+	Patience time.Duration // this end's StallTimeout
+	MaxSize  int           // and its limit
+	// Heard, unless it is nil, grows whenever a byte arrives. OnSilence is then
+	// called before a silent link is closed.
+	Heard     func() int64
+	OnSilence func()
+
+	Place *outbox.Place
+
+	Source  *inbox.Source[P]
+	Account *Account
+	Gap     func(missed int64, cause error) error // makes what receivers get
+	OnEnd   func()                                // the sender has no more for us
+
+	join    Join
+	credit  atomic.Int64 // as last given
+	arrived int64        // the reader's count of data bytes
+	sawEnd  atomic.Bool
+	stopped atomic.Bool           // our Drain has been answered
+	bye     atomic.Pointer[frame] // to be sent next
+	due     atomic.Int32          // why to write a receipt or a heartbeat
+	timed   atomic.Bool           // the timer for a receipt is running
+
+	mu          sync.Mutex // guards the timers
+	beat, delay *time.Timer
+	ended       bool
+	reporter
+}
+
+// Connect readies the link for Run.
+func (l *Link[P]) Connect() {
+	if l.reporter.init(l.RoundTrip); l.Source != nil {
+		l.Account.values = 0 // a skip that was under way is told again
+		l.join = JoinOf(l.Account, l.Source)
+		l.sawEnd.Store(l.Account.Ended)
+		l.Source.Track(func() { l.want(dueNews) })
+		l.Source.Connect(l)
+		l.want(dueAlways)
+	}
+}
+
+// JoinOf says how far a source has come. No link of it may be running.
+func JoinOf[P any](account *Account, source *inbox.Source[P]) Join {
+	received, taken := source.Position()
+	return Join{account.Known, received, taken}
+}
+
+// Run serves the link, and returns why it ended.
+func (l *Link[P]) Run() (cause error) {
+	ended, written := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(written)
+		_ = l.write(ended) // the reader learns of a failure too, after what is left to read
+	}()
+	if l.Heard != nil {
+		l.listen(l.Heard(), 0)
+	}
+	if l.Source != nil {
+		cause = l.Source.Pump()
+	} else {
+		for cause = wire.ErrInterrupted; errors.Is(cause, wire.ErrInterrupted); {
+			_, cause = l.Read()
+		}
+	}
+	l.Stream.Close(nil)
+	close(ended)
+	<-written
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.ended = true
+	for _, timer := range []*time.Timer{l.beat, l.delay} {
+		if timer != nil {
+			timer.Stop()
+		}
+	}
+	switch {
+	case l.bye.Load() != nil && !errors.Is(cause, ErrBye):
+		return ErrLeft
+	case errors.Is(cause, io.EOF):
+		return errClosed
+	}
+	return cause
+}
+
+// Close ends the link without a goodbye.
+func (l *Link[P]) Close(cause error) {
+	if l.Stream.Close(cause); l.Source != nil {
+		l.Source.Hurry()
+	}
+}
+
+// Bye ends the link for good, with a last receipt. final is the last message of
+// this end's stream. The peer answers by closing.
+func (l *Link[P]) Bye(final int64) {
+	bye := newFrame(kindBye, final)
+	l.bye.CompareAndSwap(nil, &bye)
+	l.Bell.Ring()
+}
+
+// Read implements wire.Source. It obeys a control frame, and then returns
+// wire.ErrInterrupted, since that may have brought something to hand out.
+func (l *Link[P]) Read() (wire.Run, error) {
+	run, err := l.Stream.Read()
+	if err != nil {
+		return run, err
+	}
+	if run.Kind() != 0 {
+		defer run.Buf.Release()
+		return wire.Run{}, cmp.Or(l.obey(run), wire.ErrInterrupted)
+	}
+	if err = l.admit(len(run.Data)); err == nil {
+		err = l.Account.data(run.Count)
+	}
+	if err != nil {
+		run.Buf.Release()
+		return wire.Run{}, err
+	}
+	return run, nil
+}
+
+// admit books data against the credit.
+func (l *Link[P]) admit(size int) error {
+	if l.arrived >= l.credit.Load() {
+		return violation("it sends without credit")
+	}
+	l.arrived += int64(size)
+	l.soon()
+	return nil
+}
+
+func (l *Link[P]) obey(run wire.Run) error {
+	f, err := parse(run)
+	switch _, known := numbers[f.kind]; {
+	case err != nil:
+		return err
+	case !known, f.kind == kindAsk && f.n[0] == 0: // a later version's, or a heartbeat
+		return nil
+	case f.kind == kindRefuse:
+		return refusal(f)
+	case f.kind == kindBye:
+		if l.Source != nil && !l.stopped.Load() {
+			l.tell(l.Account.bye(f.n[0]), 0)
+		}
+		return ErrBye
+	case f.kind == kindReceipt && l.Place != nil:
+		return l.Place.Confirm(f.receipt())
+	case l.Source != nil:
+		return l.follow(f, run.Buf)
+	}
+	return violation("it sent a frame of kind %q", f.kind)
+}
+
+// follow obeys a frame from the sending side.
+func (l *Link[P]) follow(f frame, buf *wire.Buffer) (err error) {
+	a, g := l.Account, gap{}
+	switch l.soon(); f.kind {
+	case kindStart:
+		if g, err = a.start(f.n[0], f.n[1]); err == nil {
+			l.Source.Begin(a.at)
+			l.tell(g, 0)
+		}
+	case kindSkip:
+		if g, err = a.skip(f.n[0], f.n[1], outbox.Why(f.n[2])); err == nil {
+			l.tell(g, 0)
+		}
+	case kindValues:
+		var run wire.Run
+		if err = l.admit(len(f.rest)); err == nil {
+			run, err = a.retained(f.rest, l.MaxSize)
+		}
+		if err == nil {
+			run.Buf = buf.Retain()
+			l.Source.Values(run, a.at)
+		}
+	case kindBreak:
+		l.tell(a.broke(f.n[0]), f.n[0])
+	case kindAsk:
+		l.Source.Ask(f.n[0])
+		l.want(dueNews)
+	case kindStop:
+		l.Source.GiveBack(f.n[0])
+		l.stopped.Store(true)
+		l.OnEnd()
+		l.want(dueAlways)
+	case kindEnd:
+		a.Ended = true
+		l.sawEnd.Store(true)
+		l.Source.Ask(a.at)
+		l.OnEnd()
+		l.want(dueNews)
+	default:
+		err = violation("it sent a frame of kind %q", f.kind)
+	}
+	return err
+}
+
+// tell brings the source up to the account's position, after any gap.
+func (l *Link[P]) tell(g gap, breaks int64) {
+	var err error
+	if g.cause != nil {
+		err = l.Gap(g.missed, g.cause)
+	}
+	l.Source.Jump(l.Account.at, err, breaks)
+}
+
+// write is the link's one writer, but for what a sender offers an idle link.
+func (l *Link[P]) write(ended <-chan struct{}) (err error) {
+	if !l.Dialled {
+		err = l.join.writeTo(l.Stream)
+	}
+	for err == nil {
+		if bye := l.bye.Load(); bye != nil {
+			return cmp.Or(l.report(dueAlways), bye.writeTo(l.Stream))
+		}
+		if due := l.due.Swap(0); due != 0 {
+			err = l.report(due)
+		}
+		var it outbox.Item
+		if l.Place != nil && err == nil {
+			it = l.Place.Next()
+		}
+		if l.Source != nil && (it.Step == outbox.Ask || it.Step == outbox.End || it.Starved) {
+			l.Source.Attend()
+		}
+		switch it.Step {
+		case outbox.Wait:
+			select {
+			case <-l.Bell:
+			case <-ended:
+				return nil
+			}
+			continue
+		case outbox.Write:
+			err = l.Write(it.Run)
+		default:
+			err = itemFrame(it).writeTo(l.Stream)
+		}
+		if err == nil {
+			l.Place.Wrote(nil)
+		}
+	}
+	return err
+}
+
+// listen sends a heartbeat four times in the shorter patience, and closes the
+// link when nothing has been heard for this end's. It counts its own rounds,
+// so that time in which this process was stopped is not the peer's silence.
+func (l *Link[P]) listen(heard int64, silence time.Duration) {
+	period := max(min(l.Patience, l.Agreement.Patience)/4, 10*time.Millisecond)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.ended {
+		return
+	}
+	// All links beat at the same moments, which saves waking the process for each.
+	wait := period - time.Duration(time.Now().UnixNano())%period
+	l.beat = time.AfterFunc(wait, func() {
+		l.want(dueAlways)
+		if now := l.Heard(); now != heard || l.Source != nil && l.Source.Unheard() {
+			l.listen(now, 0)
+		} else if silence += wait; silence < max(l.Patience, 4*period)-period/8 {
+			l.listen(now, silence)
+		} else {
+			l.OnSilence()
+			l.Close(fmt.Errorf("%w for %v", ErrSilent, l.Patience))
+		}
+	})
+}
