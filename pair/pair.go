@@ -74,7 +74,12 @@ type Config struct {
 }
 
 // A Socket is one end of a pair. All its methods may be called concurrently.
-type Socket struct{ socket *socket.Socket }
+type Socket struct {
+	handle
+	socket *socket.Socket
+}
+
+type handle = socket.Handle
 
 // Listen returns a socket with default settings that listens on url.
 func Listen(ctx context.Context, url string) (*Socket, error) { return Config{}.Listen(ctx, url) }
@@ -111,7 +116,7 @@ func (c Config) open(ctx context.Context, url string, listen bool) (*Socket, err
 		_ = s.Shutdown(ctx) // it has accepted nothing
 		return nil, err
 	}
-	return &Socket{s}, nil
+	return &Socket{s.Handle(), s}, nil
 }
 
 // NewSocket is a drop-in for mangos's pair.NewSocket, with a Close that delivers.

@@ -280,3 +280,45 @@ func TestClosingTogetherIsNoLoss(t *testing.T) {
 		}
 	})
 }
+
+func TestBothDirectionsFullStayAlive(t *testing.T) {
+	Each(t, All, func(t *testing.T, url string) {
+		cfg := config(t)
+		cfg.StallTimeout = 500 * time.Millisecond
+		a, b := linked(t, cfg, url)
+		var sent [2]int
+		for i, sock := range []*pair.Socket{a, b} {
+			for sock.Send(Within(t, 2*cfg.StallTimeout), Payload(sent[i], MixedSize(sent[i]))) == nil {
+				sent[i]++
+			}
+		}
+		if s := a.Stats(); s.Left != 0 || s.Waiting == 0 || b.Stats().Waiting == 0 {
+			t.Fatalf("stats: %+v and %+v", s, b.Stats())
+		}
+		OK(t, errors.Join(receive(t, b, 0, sent[0]), receive(t, a, 0, sent[1]), a.WaitTaken(Context(t)), b.WaitTaken(Context(t))))
+	})
+}
+
+func TestAConversationSurvivesAFaultyProxy(t *testing.T) {
+	Each(t, []string{"tcp", "wss"}, func(t *testing.T, url string) {
+		a, b := open(t, config(t).Listen, url), open(t, config(t).Dial, NewProxy(t, url, 15).URL)
+		for _, sock := range []*pair.Socket{a, b} {
+			Go(t, func() error { return send(t, sock, 0, 2000) })
+		}
+		received := Go(t, func() error { return receive(t, a, 0, 2000) })
+		OK(t, receive(t, b, 0, 2000))
+		if received(); b.Stats().Reconnects < 5 {
+			t.Errorf("the proxy did too little: %+v", b.Stats())
+		}
+	})
+}
+
+func TestWaitTakenKnowsWhatAPeerLeft(t *testing.T) {
+	Each(t, All, func(t *testing.T, url string) {
+		a, b := linked(t, config(t), url)
+		OK(t, errors.Join(send(t, a, 1, 6), receive(t, b, 1, 3), b.Close()))
+		if loss, ok := errors.AsType[*pair.LossError](a.WaitTaken(Context(t))); !ok || loss.Messages != 3 {
+			t.Errorf("got %v", loss)
+		}
+	})
+}

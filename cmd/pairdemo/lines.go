@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/mangrove-sp/mangrove/internal/command"
+	"github.com/mangrove-sp/mangrove/internal/socket"
 	"github.com/mangrove-sp/mangrove/internal/textio"
 	"github.com/mangrove-sp/mangrove/pair"
 )
@@ -18,29 +19,30 @@ const lastWords = 100 * time.Millisecond
 
 // lines sends the lines of stdin and prints what arrives, until the peer has
 // left or this side has nothing more to send or to wait for.
-func (n *node) lines(ctx context.Context, count int) error {
+func (n *node) lines(ctx, signalled context.Context, count int) error {
 	hadInput := false
 	sending := command.Background(func() error {
 		err := textio.EachLine(os.Stdin, n.maxSize, func(line []byte) error {
 			hadInput = true
 			return n.sock.Send(ctx, line)
 		})
-		return errors.Join(err, n.sock.Flush(ctx))
+		return errors.Join(err, n.sock.WaitTaken(ctx))
 	})
 
-	receiveCtx, stopReceiving := context.WithCancel(ctx)
+	lingering, stopReceiving := command.Linger(ctx, socket.Of(n.sock))
 	defer stopReceiving()
+	defer context.AfterFunc(signalled, n.sock.Drain)()
 	enough := make(chan struct{})
 	receiving := command.Background(func() error {
 		var line []byte
 		terminal := command.IsTerminal(os.Stdout)
-		return n.sock.Scan(receiveCtx, func(payload []byte) error {
+		return n.tickets.Scan(lingering, func(_ *pair.Peer, _, payload []byte) (int64, error) {
 			line = append(textio.AppendLine(line[:0], payload, terminal), '\n')
-			_, err := n.out.Write(line)
+			mark, err := n.out.Add(line)
 			if n.printed++; n.printed == count {
 				close(enough)
 			}
-			return err
+			return mark, err
 		})
 	})
 
@@ -65,7 +67,10 @@ func (n *node) lines(ctx context.Context, count int) error {
 			stopReceiving()
 			return ignoreCancel(<-receiving)
 		case ended := <-receiving:
-			err := command.Cause(ctx, ended)
+			if ended == nil && signalled.Err() != nil {
+				return command.Cause(lingering, n.sock.WaitTaken(lingering))
+			}
+			err := command.Cause(lingering, ended)
 			if ended == nil && sending != nil {
 				select {
 				case err = <-sending: // it knows of any input that the peer missed

@@ -1,14 +1,15 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"os"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/mangrove-sp/mangrove/internal/command"
+	"github.com/mangrove-sp/mangrove/internal/socket"
 	"github.com/mangrove-sp/mangrove/internal/textio"
 	"github.com/mangrove-sp/mangrove/pair"
 )
@@ -39,6 +40,7 @@ messages have arrived. With --stream it exits 0 only when both directions are co
 type node struct {
 	sock    *pair.Socket
 	out     *textio.Output
+	tickets *socket.Tickets
 	maxSize int
 	printed int // lines
 }
@@ -72,7 +74,7 @@ func run(c *cli.Context, listen bool) error {
 
 	ctx, fail := context.WithCancelCause(c.Context)
 	defer fail(nil)
-	n.out = textio.NewOutput(os.Stdout, fail)
+	n.out, n.tickets = command.Stdout(socket.Of(n.sock), fail)
 	err = command.Await(ctx, "a peer on "+n.sock.Addr(), timeout, func(ctx context.Context) error {
 		if n.sock.Stats().Left > 0 { // it has come and gone already
 			return nil
@@ -90,23 +92,23 @@ func run(c *cli.Context, listen bool) error {
 	if c.Bool("stream") {
 		err = n.stream(ctx)
 	} else {
-		err = n.lines(ctx, c.Int("count"))
+		err = n.lines(ctx, c.Context, c.Int("count"))
 	}
 	if errors.Is(err, command.ErrIdle) {
 		err = fmt.Errorf("timed out: nothing moved for %v", timeout)
 	}
-	// After a failure the link is broken, so that the peer learns of it.
+	// After a failure the stream ends in a gap, so that the peer learns of it.
 	closing, abort := context.WithCancel(context.Background())
 	defer abort()
-	if err != nil && !errors.Is(err, pair.ErrTooLarge) {
+	if err == nil {
+		err = n.out.Close() // what it writes is taken, and closing says so
+	}
+	if err != nil {
 		abort()
 	}
-	if lost := n.sock.Shutdown(closing); err == nil || errors.Is(err, pair.ErrTooLarge) {
-		err = errors.Join(err, lost)
-	}
-	if failed := n.out.Close(); err == nil {
-		err = failed
-	}
+	lost := n.sock.Shutdown(closing)
+	err = cmp.Or(err, lost)
+	_ = n.out.Close() // after a failure it still writes what has come
 	switch stats := n.sock.Stats(); {
 	case c.Bool("stream") && command.ReaderGone(err):
 		return command.ErrSilent

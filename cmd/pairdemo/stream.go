@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/mangrove-sp/mangrove/internal/await"
 	"github.com/mangrove-sp/mangrove/internal/command"
+	"github.com/mangrove-sp/mangrove/pair"
 )
 
 const (
@@ -34,18 +36,16 @@ func (n *node) stream(ctx context.Context) error {
 	// Receiving goes on after the mark, to notice a peer that leaves too soon.
 	marked := make(chan struct{})
 	hasMark := false
+	listening, stopReceiving := context.WithCancel(ctx)
+	defer stopReceiving()
 	receiving := command.Background(func() error {
-		return n.sock.Scan(ctx, func(chunk []byte) (err error) {
-			switch {
-			case hasMark:
-				return errors.New("the peer sent data after its end mark; does it use --stream too?")
-			case len(chunk) == 0:
-				hasMark = true
+		return n.tickets.Scan(listening, func(_ *pair.Peer, _, chunk []byte) (int64, error) {
+			if hasMark {
+				return math.MaxInt64, errors.New("the peer sent data after its end mark; does it use --stream too?")
+			} else if hasMark = len(chunk) == 0; hasMark {
 				close(marked)
-			default:
-				_, err = n.out.Write(chunk)
 			}
-			return err
+			return n.out.Add(chunk)
 		})
 	})
 
@@ -57,7 +57,7 @@ func (n *node) stream(ctx context.Context) error {
 		case <-awaitMark:
 			awaitMark = nil
 		case err = <-receiving:
-			if err == nil && (!hasMark || !atEnd.Load()) {
+			if receiving = nil; err == nil && (!hasMark || !atEnd.Load()) {
 				err = errCutShort
 			}
 		}
@@ -67,6 +67,9 @@ func (n *node) stream(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+	}
+	if stopReceiving(); receiving != nil {
+		<-receiving // the end mark has its ticket now
 	}
 	return nil
 }
@@ -88,7 +91,7 @@ func (n *node) sendStream(ctx context.Context, atEnd *atomic.Bool) error {
 	if err := n.sock.Send(ctx, nil); err != nil {
 		return fmt.Errorf("the transfer was cut short: %w", err)
 	}
-	return n.sock.Flush(ctx)
+	return n.sock.WaitTaken(ctx)
 }
 
 // showProgress keeps one line of stderr up to date until stop is called.

@@ -10,8 +10,9 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/mangrove-sp/mangrove/internal/command"
+	"github.com/mangrove-sp/mangrove/internal/intern"
 	"github.com/mangrove-sp/mangrove/internal/notice"
-	"github.com/mangrove-sp/mangrove/internal/textio"
+	"github.com/mangrove-sp/mangrove/internal/socket"
 	"github.com/mangrove-sp/mangrove/pubsub"
 )
 
@@ -20,10 +21,12 @@ func clientCommand() *cli.Command {
 		Name:  "client",
 		Usage: "print the messages that match",
 		Description: `On a gap in the stream the client warns, goes on, and exits 1 in the end.
+A message counts as taken once it is written to stdout.
 
    pubsubdemo client --topic Weather --topic 'Fin*'
    pubsubdemo client --until-close --format payload > copy.txt
    pubsubdemo client --count 1 --timeout 5s --format json
+   pubsubdemo client --name archive >> feed.log
    pubsubdemo client --url 'tcp://*:56565' --listen`,
 		Flags: withCommonFlags(
 			urlFlag("`URL` to dial"),
@@ -55,29 +58,29 @@ func client(c *cli.Context) error {
 	}
 	defer sub.Close()
 
-	ctx, fail := context.WithCancelCause(c.Context)
+	defer context.AfterFunc(c.Context, sub.Drain)()
+	ctx, fail := context.WithCancelCause(context.WithoutCancel(c.Context))
 	defer fail(nil)
-	out := textio.NewOutput(os.Stdout, fail)
+	out, tickets := command.Stdout(socket.Of(sub), fail)
 	ctx, stop := command.WhileActive(ctx, c.Duration("timeout"), out.Activity)
 	defer stop(nil)
 	mentionWait(ctx, sub)
 
 	var gaps command.Gaps
+	var topics intern.Strings
 	var line []byte
-	var ended error
 	printed := 0
-	for m, err := range sub.Messages(ctx) {
-		if err == nil {
-			line = format(line[:0], m)
-			_, _ = out.Write(line) // a failure ends ctx
-			if printed++; printed == count {
-				break
-			}
-		} else if errors.Is(err, pubsub.ErrGap) {
-			gaps.Warn(err)
-		} else {
-			ended = err
+	show := func(from *pubsub.Peer, topic, payload []byte) (int64, error) {
+		line = format(line[:0], pubsub.Message{Topic: topics.Of(topic), Payload: payload, Peer: from})
+		mark, _ := out.Add(line) // a failure ends ctx
+		if printed++; printed == count {
+			return mark, errEnough
 		}
+		return mark, nil
+	}
+	ended := tickets.Scan(ctx, show)
+	for ; errors.Is(ended, pubsub.ErrGap); ended = tickets.Scan(ctx, show) {
+		gaps.Warn(ended)
 	}
 	if err := out.Close(); err != nil {
 		return cmp.Or(gaps.Err(), err)
@@ -85,6 +88,8 @@ func client(c *cli.Context) error {
 
 	progress := fmt.Sprintf("%d of %d messages", printed, count)
 	switch err = command.Cause(ctx, ended); {
+	case errors.Is(ended, errEnough), ended == nil && c.Err() != nil:
+		err = nil
 	case ended == nil && printed < count:
 		err = fmt.Errorf("the publishers left after %s", progress)
 	case !errors.Is(err, command.ErrIdle):

@@ -3,16 +3,12 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/mangrove-sp/mangrove/internal/command"
-	"github.com/mangrove-sp/mangrove/internal/intern"
-	"github.com/mangrove-sp/mangrove/pubsub"
 )
 
 func forwardCommand() *cli.Command {
@@ -20,7 +16,7 @@ func forwardCommand() *cli.Command {
 		Name:  "forward",
 		Usage: "relay messages, with back-pressure",
 		Description: `The relay opens --from once it has a subscriber (at once with --drop or --retain).
-After a gap upstream it breaks its downstream links, so that they learn of it too.
+It confirms a message upstream once it is taken downstream, and passes on any gap.
 
    pubsubdemo forward --from tcp://origin:56565 --to 'tcp://*:56566'
    pubsubdemo forward --from tcp://origin:56565 --to 'ws://*:8080' --topic 'price*' --drop --retain
@@ -64,70 +60,13 @@ func forward(c *cli.Context) error {
 	if downstream.Backlog {
 		err = command.Await(ctx, "a subscriber on "+pub.Addr(), 0, func(ctx context.Context) error { return pub.WaitSubscribers(ctx, 1) })
 	}
-	r := relay{pub: pub}
+	r := relay{pub: pub, live: isLive(c)}
 	if err == nil {
 		r.sub, err = s.openSubscriber(c, from, c.Bool("from-listen"))
 	}
-	if err == nil {
-		mentionWait(ctx, r.sub)
-		err = command.Cause(ctx, r.run(ctx))
-		err = errors.Join(err, r.stop())
+	if err != nil {
+		return errors.Join(command.Cause(ctx, err), pub.Close())
 	}
-	return errors.Join(command.Cause(ctx, err), closePublisher(pub), r.gaps.Err())
-}
-
-type relay struct {
-	sub     *pubsub.Subscriber
-	pub     *pubsub.Publisher
-	topics  intern.Strings
-	gaps    command.Gaps
-	relayed int64
-}
-
-// After a break, subscribers that are still there come back well within this.
-const comeBack = time.Second
-
-func (r *relay) run(ctx context.Context) error {
-	pub := r.pub
-	for {
-		err := r.sub.Scan(ctx, func(topic, payload []byte) error {
-			err := pub.Publish(ctx, r.topics.Of(topic), payload)
-			if err == nil {
-				r.relayed++
-			}
-			return err
-		})
-		if !errors.Is(err, pubsub.ErrGap) {
-			return err
-		}
-		r.gaps.Warn(err)
-		subscribers := len(pub.Stats().Peers)
-		if err := pub.BreakLinks(ctx); errors.Is(err, errors.ErrUnsupported) {
-			command.Warnf("%v", err)
-			continue
-		} else if err != nil {
-			return err
-		}
-		// Otherwise the first to return would start the stream without the rest.
-		wait, cancel := context.WithTimeout(ctx, comeBack)
-		_ = pub.WaitSubscribers(wait, subscribers) // those who stay away have had their gap
-		cancel()
-	}
-}
-
-// stop closes the upstream side. If that discards messages, the subscribers
-// must not take the relay's end for the end of the stream.
-func (r *relay) stop() error {
-	_ = r.sub.Close() // a subscriber's Close has nothing to report
-	stats := r.sub.Stats()
-	unsent := stats.Received - stats.Filtered - r.relayed
-	if unsent == 0 {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), comeBack)
-	defer cancel()
-	_ = r.pub.Flush(ctx) // Shutdown reports what is left
-	cancel()
-	_ = r.pub.Shutdown(ctx) // closePublisher gets the same result
-	return fmt.Errorf("stopped in mid-stream, with %d messages read and not relayed", unsent)
+	mentionWait(ctx, r.sub)
+	return r.run(ctx)
 }

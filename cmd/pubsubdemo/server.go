@@ -15,6 +15,7 @@ import (
 	"github.com/mangrove-sp/mangrove/internal/await"
 	"github.com/mangrove-sp/mangrove/internal/command"
 	"github.com/mangrove-sp/mangrove/internal/intern"
+	"github.com/mangrove-sp/mangrove/internal/socket"
 	"github.com/mangrove-sp/mangrove/internal/textio"
 	"github.com/mangrove-sp/mangrove/pubsub"
 )
@@ -24,7 +25,7 @@ func serverCommand() *cli.Command {
 		Name:  "server",
 		Usage: "publish the lines of stdin, or one payload",
 		Description: `Each line is topic|payload, or a bare payload. The server waits for a subscriber,
-holds its input whenever it has none, and delivers everything before it exits.
+holds its input whenever it has none, and exits 0 once everything is taken.
 
    printf 'Weather|sunny\nFinance|up\n' | pubsubdemo server
    tail -f app.log | pubsubdemo server --topic log
@@ -78,29 +79,28 @@ func server(c *cli.Context) error {
 		what := fmt.Sprintf("%s on %s", english.Plural(n, "subscriber", ""), pub.Addr())
 		return command.Await(ctx, what, c.Duration("timeout"), func(ctx context.Context) error { return pub.WaitSubscribers(ctx, n) })
 	}
-	err = waitFor(subscribers)
-	if err == nil {
-		go func() {
-			for range left {
-				if err := waitFor(1); err != nil {
-					stop(err)
-					return
-				}
+	if err = waitFor(subscribers); err != nil {
+		return errors.Join(command.Cause(ctx, err), pub.Close())
+	}
+	go func() {
+		for range left {
+			if err := waitFor(1); err != nil {
+				stop(err)
+				return
 			}
-		}()
-		select {
-		case err = <-command.Background(func() error { return feed.publish(ctx, pub) }):
-		case <-ctx.Done():
 		}
-		// Held lines wait for a subscriber longer than Close would, after a bad line too.
-		if err = command.Cause(ctx, err); s.Backlog {
-			err = errors.Join(err, command.Cause(ctx, pub.Flush(ctx)))
-		}
+	}()
+	select {
+	case err = <-command.Background(func() error { return feed.publish(ctx, pub) }):
+	case <-ctx.Done():
 	}
 	if ctx.Err() != nil && c.Err() == nil { // timed out, so don't wait once more
 		return errors.Join(context.Cause(ctx), pub.Shutdown(ctx))
 	}
-	return errors.Join(command.Cause(ctx, err), closePublisher(pub))
+	err = command.Cause(ctx, err)
+	lingering, cancel := command.Linger(ctx, socket.Of(pub))
+	defer cancel()
+	return errors.Join(err, waitTaken(lingering, pub, err), closePublisher(lingering, pub))
 }
 
 // A feed is what the server publishes.

@@ -13,6 +13,7 @@ import (
 	"github.com/mangrove-sp/mangrove/internal/address"
 	"github.com/mangrove-sp/mangrove/internal/command"
 	"github.com/mangrove-sp/mangrove/internal/filter"
+	"github.com/mangrove-sp/mangrove/internal/socket"
 	"github.com/mangrove-sp/mangrove/pubsub"
 	"github.com/mangrove-sp/mangrove/pubsub/redis"
 )
@@ -96,7 +97,7 @@ func (s settings) forURLs(c *cli.Context, urls []string, listen bool) (pubsub.Co
 	return s.Config, nil
 }
 
-type socket interface {
+type endpoints interface {
 	Listen(context.Context, string) error
 	Dial(context.Context, string) error
 	Addrs() []string
@@ -104,7 +105,7 @@ type socket interface {
 }
 
 // open makes a socket on the first URL and adds the others.
-func open[S socket](ctx context.Context, urls []string, listen bool, first func(url string) (S, error)) (S, error) {
+func open[S endpoints](ctx context.Context, urls []string, listen bool, first func(url string) (S, error)) (S, error) {
 	s, err := first(urls[0])
 	if errors.Is(err, errors.ErrUnsupported) || errors.Is(err, pubsub.ErrBadTopic) {
 		err = command.Usagef("%w", err)
@@ -159,9 +160,19 @@ func mentionWait(ctx context.Context, sub *pubsub.Subscriber) {
 	}
 }
 
-// closePublisher delivers what is buffered, and accounts for what --drop skipped.
-func closePublisher(pub *pubsub.Publisher) error {
-	err := command.Await(context.Background(), "subscribers to take what is buffered", 0, pub.Shutdown)
+// waitTaken ends the stream, after a failure with a gap, and waits for the
+// subscribers as a pipe would.
+func waitTaken(ctx context.Context, pub *pubsub.Publisher, failure error) error {
+	if failure != nil {
+		_ = pub.BreakLinks(ctx) // Redis can't, and any other error comes again below
+	}
+	socket.Of(pub).EndStream()
+	return command.Cause(ctx, command.Await(ctx, "subscribers to take what is buffered", 0, pub.WaitTaken))
+}
+
+// closePublisher closes, at once if ctx has ended, and accounts for what --drop skipped.
+func closePublisher(ctx context.Context, pub *pubsub.Publisher) error {
+	err := pub.Shutdown(ctx)
 	if dropped := pub.Stats().Dropped; dropped > 0 {
 		command.Warnf("lagging subscribers skipped %d messages", dropped)
 	}

@@ -8,6 +8,7 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"time"
 
 	"github.com/mangrove-sp/mangrove/pubsub"
 )
@@ -21,7 +22,9 @@ func main() {
 		return
 	}
 	for _, ending := range []string{"with Close", "without Close"} {
-		sub, err := pubsub.Config{Reverse: true, UntilClose: true}.NewSubscriber(ctx, "tcp://127.0.0.1:0")
+		// A sender that is gone gets StallTimeout to come back, normally ten seconds.
+		cfg := pubsub.Config{Reverse: true, UntilClose: true, Link: pubsub.Link{StallTimeout: time.Second}}
+		sub, err := cfg.NewSubscriber(ctx, "tcp://127.0.0.1:0")
 		check(err)
 		child := exec.CommandContext(ctx, os.Args[0], sub.Addr(), ending)
 		check(child.Start())

@@ -36,12 +36,18 @@ func flood(name string, cfg pubsub.Config) {
 		check(err)
 	}
 
-	closed, got := make(chan error), 0
+	closed, got, missed := make(chan error), 0, int64(0)
 	go func() { closed <- pub.Close() }()
-	check(sub.Scan(ctx, func(_, _ []byte) error { got++; return nil }))
+	for _, err := range sub.Messages(ctx) {
+		if gap, ok := errors.AsType[*pubsub.GapError](err); ok {
+			missed += gap.Missed
+			continue
+		}
+		check(err)
+		got++
+	}
 	check(<-closed)
-	fmt.Printf("%s: had to wait: %v; all arrived: %v (%d accepted, %d dropped)\n",
-		name, accepted < 5000, got == accepted, accepted, pub.Stats().Dropped)
+	fmt.Printf("%s: had to wait: %v; %d accepted = %d arrived + %d missed\n", name, accepted < 5000, accepted, got, missed)
 }
 
 func check(err error) {

@@ -48,6 +48,8 @@ func Switch(flag, usage string) *cli.BoolFlag {
 // LinkFlags returns the flags that [Link] reads.
 func LinkFlags() []cli.Flag {
 	return []cli.Flag{
+		&cli.StringFlag{Name: "name", Usage: "the `NAME` that peers see; a receiver that comes back under it goes on where it stopped"},
+		Switch("plain", "speak only plain SP, without numbers and receipts"),
 		&cli.StringFlag{Name: "cert", Usage: "PEM `FILE` with this side's TLS certificate", TakesFile: true},
 		&cli.StringFlag{Name: "key", Usage: "PEM `FILE` with its private key", DefaultText: "the --cert file", TakesFile: true},
 		&cli.StringFlag{Name: "cacert", Usage: "PEM `FILE` of authorities to trust; a listener then requires client certificates", TakesFile: true},
@@ -81,6 +83,12 @@ func Link(c *cli.Context, urls ...string) (link transport.Link, err error) {
 		return link, Usagef("--max-size is %q; want a size from 1 to 1GiB, such as 65536 or 64MiB", c.String("max-size"))
 	}
 	link = transport.Link{IPCMode: fs.FileMode(mode), MaxSize: int(size), Origins: c.StringSlice("origin"), Logger: Logger()}
+	link.Name, link.PlainSP = c.String("name"), c.Bool("plain")
+	if link.PlainSP && link.Name != "" {
+		return link, Usagef("a plain link carries no name, so --name can't go with --plain")
+	} else if _, err := link.WithDefaults(); err != nil {
+		return link, Usagef("--name: %w", err)
+	}
 
 	for _, url := range urls {
 		if err := CheckURL(url); err != nil && !address.IsRedis(url) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/mangrove-sp/mangrove/internal/await"
 	"github.com/mangrove-sp/mangrove/internal/notice"
+	"github.com/mangrove-sp/mangrove/internal/socket"
 )
 
 // patience is how long a wait lasts before it is worth a word.
@@ -51,6 +52,24 @@ func WhileActive(ctx context.Context, timeout time.Duration, activity func() (ma
 		}()
 	}
 	return ctx, cancel
+}
+
+var errStalled = errors.New("stopped while the receivers were taking nothing")
+
+// Linger returns a context that outlasts a signal for as long as the socket's
+// peers are at work.
+func Linger(signalled context.Context, s *socket.Socket) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(context.WithoutCancel(signalled))
+	stop := context.AfterFunc(signalled, func() {
+		if cause := context.Cause(signalled); !errors.Is(cause, ErrInterrupted) {
+			cancel(cause)
+			return
+		}
+		active, _ := WhileActive(ctx, s.Config().StallTimeout, func() (int64, bool) { return s.Pulse(), false })
+		<-active.Done()
+		cancel(errStalled)
+	})
+	return ctx, func() { stop(); cancel(nil) }
 }
 
 // Background runs f, which may be stuck reading stdin, on its own goroutine.

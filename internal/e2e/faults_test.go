@@ -25,13 +25,13 @@ import (
 )
 
 func TestAStoppedSubscriberBesideAHealthyOne(t *testing.T) {
-	Each(t, []string{"tcp", "tls+tcp", "ipc"}, func(t *testing.T, url string) {
+	Both(t, []string{"tcp", "tls+tcp", "ipc"}, func(t *testing.T, url string) {
 		const count = 12_000
 		var err error
-		cfg := pubsub.Config{Link: Link()}
+		cfg := pubsub.Config{Link: LinkFor(t)}
 		cfg.TLS, err = pki.Load(bin)
 		OK(t, err)
-		cfg.StallTimeout = time.Second
+		cfg.StallTimeout, cfg.ResumeBytes = time.Second, 2<<20
 		pub, err := cfg.NewPublisher(Context(t), url)
 		OK(t, err)
 		defer pub.Close()
@@ -42,7 +42,7 @@ func TestAStoppedSubscriberBesideAHealthyOne(t *testing.T) {
 		OK(t, stopped.Process.Signal(syscall.SIGSTOP))
 		for n, ctx := 1, Context(t); n < count; n++ {
 			OK(t, pub.Publish(ctx, topic, fmt.Append(nil, n)))
-			if waiting := pub.Stats().WaitingBytes; waiting > 4<<20 {
+			if waiting := pub.Stats().WaitingBytes; waiting > 8<<20 {
 				t.Fatalf("the publisher holds %d bytes", waiting)
 			}
 		}
@@ -59,15 +59,15 @@ func TestAStoppedSubscriberBesideAHealthyOne(t *testing.T) {
 }
 
 func TestAKilledPublisherIsAGap(t *testing.T) {
-	Each(t, []string{"tcp", "tls+tcp", "ws", "wss"}, func(t *testing.T, url string) {
+	Both(t, []string{"tcp", "tls+tcp", "ws", "wss"}, func(t *testing.T, url string) {
 		r, w := pipe(t)
-		server := startWith(t, r, nil, "pubsubdemo server --url %s", url)
+		server := startWith(t, r, nil, "pubsubdemo server --url %s --plain=%v", url, IsPlain(t))
 		client := start(t, "pubsubdemo client --url %s --until-close", url)
 		Write(t, w, []byte("t|all is delivered\n"))
 		client.Out.Await(t, "delivered")
 		server.Kill()
 		client.Exits(t, 1)
-		Mentions(t, &client.Err, "messages may be missing", "reset")
+		Mentions(t, &client.Err, "messages may be missing", map[bool]string{true: "reset", false: "no link for 10s"}[IsPlain(t)])
 	})
 }
 

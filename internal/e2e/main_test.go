@@ -5,6 +5,7 @@ package e2e
 import (
 	"bufio"
 	"context"
+	"flag"
 	"fmt"
 	"io"
 	"log"
@@ -23,7 +24,6 @@ import (
 	"github.com/mangrove-sp/mangrove/internal/testkit/pki"
 
 	// These imports make the test cache notice changes in what the programs use.
-	_ "github.com/mangrove-sp/mangrove/batch"
 	_ "github.com/mangrove-sp/mangrove/internal/command"
 	_ "github.com/mangrove-sp/mangrove/internal/spawn"
 	_ "github.com/mangrove-sp/mangrove/pair"
@@ -36,6 +36,9 @@ const root = "../.."
 var bin string
 
 func TestMain(m *testing.M) {
+	if role := roles[os.Getenv("ROLE")]; role != nil {
+		log.Fatal(role(os.Args[1:]))
+	}
 	var err error
 	if bin, err = os.MkdirTemp("", "e2e"); err != nil {
 		log.Fatal(err)
@@ -47,6 +50,10 @@ func TestMain(m *testing.M) {
 	}
 	if err := pki.Write(bin); err != nil {
 		log.Panic(err)
+	}
+	flag.Parse()
+	if parallel := flag.Lookup("test.parallel"); parallel.Value.String() == parallel.DefValue {
+		_ = parallel.Value.Set("12") // most of these tests wait for a timeout or a slow reader
 	}
 	m.Run()
 }

@@ -42,6 +42,10 @@ func TestReleasedProgramsOnThisLibrary(t *testing.T) {
 	OK(t, err)
 	overlay := map[string]string{}
 	for _, source := range sources {
+		if strings.Contains(source, "06-slow") { // the changelog's upgrade step for gaps under Drop
+			upgraded := strings.Replace(readPage(t, source), "Drop: true", "Drop: true, Link: pubsub.Link{PlainSP: true}", 1)
+			OK(t, os.WriteFile(source, []byte(upgraded), 0o600))
+		}
 		overlay[here+strings.TrimPrefix(source, old)] = source
 	}
 	text, err := json.Marshal(map[string]map[string]string{"Replace": overlay})
@@ -49,6 +53,7 @@ func TestReleasedProgramsOnThisLibrary(t *testing.T) {
 	OK(t, os.WriteFile(old+"/overlay.json", text, 0o600))
 	run(t, "go", "build", "-overlay", old+"/overlay.json", "-o", programs, "./examples/...")
 	for i, block := range blocks(t, old+"/docs/tutorial.md", "console") {
+		block = strings.Replace(block, "the listener hung up …", "…", 1) // a refused peer is now told so
 		t.Run(fmt.Sprint("lesson", i), func(t *testing.T) { runTranscript(t, block, programs) })
 	}
 	runREADME(t, old+"/README.md")

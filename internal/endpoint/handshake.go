@@ -231,8 +231,10 @@ func (h *handshake) accept() error {
 	}
 	tracked, err := h.readGreeting()
 	switch {
-	case err != nil:
+	case errors.Is(err, mangos.ErrBadProto), errors.Is(err, mangos.ErrBadHeader):
 		_ = greet() // so that a peer of the wrong kind can name the cause
+		return err
+	case err != nil: // a greeting now would read as declining to track
 		return err
 	case tracked && !h.s.Track:
 		return cmp.Or(greet(), errDeclined)

@@ -14,6 +14,7 @@ type receipts struct {
 	step     int64 // 1 if messages are numbered, else 0
 	received int64
 	limit    int64 // nothing after this message will be handed out
+	kept     int64 // what follows this message will be offered again
 	breaks   int64 // of the sender's, handed out
 	unacked  numbers
 	paused   bool // until the sender has answered a Drain
@@ -186,11 +187,33 @@ func (s *Source[P]) Ack(first, last int64) {
 	s.in.mu.Unlock()
 }
 
+// AckManually turns ManualAck on.
+func (in *Inbox[P]) AckManually() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.manual = true
+}
+
+// Stir is a sign of life from a program that has taken nothing.
+func (in *Inbox[P]) Stir() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.pulse++
+}
+
+// GivenBack reports whether the sender will offer all that is not taken again.
+func (s *Source[P]) GivenBack() bool {
+	s.in.mu.Lock()
+	defer s.in.mu.Unlock()
+	return s.taken() >= s.kept
+}
+
 // GiveBack ends a source whose sender will offer all after seq again.
 func (s *Source[P]) GiveBack(seq int64) {
 	s.in.mu.Lock()
 	defer s.in.mu.Unlock()
 	s.cut(seq)
+	s.kept = seq
 	s.setOpen(false)
 }
 

@@ -54,8 +54,8 @@ func (h *Hand[P]) release() {
 	}
 }
 
-// Last returns the source and the number of the message that Scan is at.
-func (h *Hand[P]) Last() (*Source[P], int64) { return h.from, h.seq }
+// Last returns the peer and the number of the message that Scan is at.
+func (h *Hand[P]) Last() (P, int64) { return h.from.label, h.seq }
 
 var errNoHeader = errors.New("a PAIR1 message is shorter than its header")
 

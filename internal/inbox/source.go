@@ -58,7 +58,7 @@ func (in *Inbox[P]) Add(label P, endpoint string, ahead int) *Source[P] {
 	in.open++
 	return &Source[P]{
 		in: in, label: label, endpoint: endpoint, ahead: ahead, number: in.added, open: true,
-		pump: pump{bell: await.NewBell()}, receipts: receipts{limit: math.MaxInt64},
+		pump: pump{bell: await.NewBell()}, receipts: receipts{limit: math.MaxInt64, kept: math.MaxInt64},
 	}
 }
 

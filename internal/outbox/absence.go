@@ -19,6 +19,8 @@ type absence struct {
 	left   bool  // it said goodbye, and only its name can come back
 	cause  error // why its link ended
 	timer  *time.Timer
+	// writtenOff is what closing its books did to messages that it had been sent.
+	writtenOff Counts
 }
 
 func (a *absence) stopTimer() {
@@ -32,7 +34,7 @@ func (p *Place) away() bool { return p.track != nil && (p.driver == nil || p.tra
 
 // overdue reports whether the peer has been away for too long to wait for.
 func (p *Place) overdue() bool {
-	return p.away() && (p.o.cfg.Drop || !p.track.silent && time.Since(p.track.since) >= Grace(p.o.cfg.Stall))
+	return p.away() && !p.track.silent && time.Since(p.track.since) >= Grace(p.o.cfg.Stall)
 }
 
 // startTimer wakes waiters when the peer is overdue, and gives it up in the end.
@@ -123,8 +125,9 @@ func (p *Place) giveUp(seq int64) (lost Loss) {
 		o.loss.add(n, o.bytesIn(t.Received, end), cause)
 	}
 	lost.Bytes = o.bytesIn(seq, end)
-	p.moveBooks(min(seq, p.at))
-	lost.Messages = p.lift(Absent, end)
+	t.writtenOff = Counts{Sent: -p.carried(seq, p.at), Lost: p.carried(seq, min(p.at, end))}
+	p.counts.add(t.writtenOff, 1)
+	lost.Messages = t.writtenOff.Lost + p.lift(Absent, end)
 	orphans := p.close()
 	if o.cfg.Strict {
 		orphans = lost.Messages
@@ -150,10 +153,10 @@ func (o *Outbox) forget() bool {
 	}
 	for _, p := range keepers {
 		switch t := p.track; {
-		case o.cfg.Strict, !p.away() && (t.Received >= last || o.cfg.Drop):
+		case o.cfg.Strict && p.overdue(), !p.away() && (t.Received >= last || o.cfg.Drop):
 			t.forgotten = last // only a successor would miss them, and it is told
 			p.repin()
-		case !p.overdue():
+		case !p.overdue() && !o.cfg.Drop:
 		case p.driver != nil:
 			t.forgotten = math.MaxInt64
 			p.repin()

@@ -5,6 +5,7 @@ package outbox
 
 import (
 	"context"
+	"math"
 	"sync"
 	"time"
 
@@ -110,7 +111,7 @@ func (o *Outbox) AppendAll(ctx context.Context, prefixes []wire.Prefix, payload 
 	for _, p := range prefixes {
 		o.put(p, payload)
 	}
-	if o.log.InUse() && o.retained == nil {
+	if o.log.IsRead() && o.retained == nil {
 		o.quick = bypassFrom - 1
 	}
 	if len(o.sleepers) > 0 {
@@ -125,12 +126,25 @@ func (o *Outbox) put(p wire.Prefix, payload []byte) {
 			o.log.Grow(size)
 		}
 		wire.Put(o.log.Add(size), p, payload)
-	} else if o.log.Pass(); o.linked == 0 {
+	} else {
+		o.log.Pass()
+	}
+	if !o.log.IsRead() && !o.cfg.Backlog && !o.owed() {
 		o.discard()
 	}
 	if o.retained != nil {
 		o.count(&o.totals.Evicted, o.retained.record(p, payload, o.log.End.Seq), Evicted)
 	}
+}
+
+// owed reports whether new messages are meant for any peer.
+func (o *Outbox) owed() bool {
+	for p := range o.places {
+		if p.owedTo == math.MaxInt64 {
+			return true
+		}
+	}
+	return false
 }
 
 func (o *Outbox) discard() {

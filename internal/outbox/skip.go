@@ -70,6 +70,9 @@ func (p *Place) seek(seq int64) {
 	case seq >= log.Start():
 		log.Seek(&p.cursor, seq)
 	default:
+		if o := p.o; o.cfg.Strict || len(o.places) == 1 && o.floor < log.Start() {
+			o.untaken.add(log.Start()-seq, 0, ErrPeerLeft)
+		}
 		p.lift(Absent, log.End.Seq)
 	}
 }

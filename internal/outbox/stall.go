@@ -20,6 +20,7 @@ type watchdog struct {
 	asked   bool  // somebody waited since the last sample
 	target  int64 // the message that waiters need every peer to reach
 	closing bool
+	pulse   int64 // counts signs of life from tracked peers
 	absent  stall // of the peer for which a backlog waits
 
 	flushing  int  // calls that want to hear of every write
@@ -93,6 +94,20 @@ func (o *Outbox) sample() {
 	}
 }
 
+// Pulse changes whenever a peer takes something or asks for more.
+func (o *Outbox) Pulse() int64 {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	pulse := o.watch.pulse
+	for p := range o.places {
+		if p.guess != nil {
+			mark, _ := p.guess.Progress()
+			pulse += mark
+		}
+	}
+	return pulse
+}
+
 // observe returns how long the peer has been frozen, and whether it has nothing
 // to do and would like more.
 func (p *Place) observe(now time.Time) (still time.Duration, hungry bool) {
@@ -163,6 +178,8 @@ func (o *Outbox) cutOff(places []*Place, cause error) {
 func (p *Place) cutTracked(cause error) bool {
 	o, t := p.o, p.track
 	end, before := o.log.End.Seq, o.loss.Messages
+	s := p.skipAt(p.at)
+	again := s != nil && s.open && s.why == CutOff
 	var lost Loss
 	if t.activeAt = t.active; o.watch.closing {
 		p.leaveLog()
@@ -185,7 +202,7 @@ func (p *Place) cutTracked(cause error) bool {
 	if o.moved.Broadcast(); lost.Messages > 0 {
 		o.loss.add(lost.Messages, lost.Bytes, cause)
 	}
-	if o.loss.Messages > before {
+	if o.loss.Messages > before && !again {
 		o.totals.CutOff++
 	}
 	return o.loss.Messages > before

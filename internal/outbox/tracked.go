@@ -67,6 +67,7 @@ func (o *Outbox) Track(p *Place, terms Terms, driver Driver, bell await.Bell) (*
 	} else if p.closed {
 		p.closed, o.places[p] = false, struct{}{}
 		o.totals.add(p.books(), -1)
+		p.counts.add(p.track.writtenOff, -1)
 	}
 	t := p.track
 	if t.stopTimer(); !terms.Known {
@@ -125,7 +126,9 @@ func (p *Place) Confirm(r Receipt) error {
 		return fmt.Errorf("%w: its credit fell from %d to %d", ErrLied, t.credit, r.Credit)
 	}
 	if r.Active {
-		t.active++
+		if t.active++; !o.ending || p.taken < o.log.End.Seq {
+			o.watch.pulse++
+		}
 	}
 	t.credit, t.hungry, t.draining, t.sawEnd = r.Credit, r.Hungry, t.draining || r.Draining, r.SawEnd && t.ended
 	for _, b := range o.breaks {

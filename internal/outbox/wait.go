@@ -162,12 +162,13 @@ func (o *Outbox) Finish(ctx context.Context) {
 	defer o.mu.Unlock()
 	for _, p := range o.present() {
 		switch {
+		case p.closed:
 		case p.track == nil:
 			p.guess.finishing = ctx.Err() == nil
 			p.rouse()
-		case p.driver == nil:
+		case p.driver == nil && (p.track.left || !p.track.sawEnd):
 			p.giveUp(p.taken)
-		case ctx.Err() != nil && !p.track.stopped:
+		case ctx.Err() != nil && !p.away():
 			p.cutTracked(context.Cause(ctx))
 		default:
 			p.giveUp(p.track.Received)

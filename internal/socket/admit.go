@@ -1,7 +1,6 @@
 package socket
 
 import (
-	"encoding/hex"
 	"fmt"
 	"sync"
 
@@ -49,7 +48,7 @@ func (s *Socket) Vet(peer *endpoint.Peer) error {
 func (s *Socket) Introduce(stream wire.Stream, peer *endpoint.Peer, limit int, token track.ID, seat func(track.Hello) error) (track.Agreement, error) {
 	ours := track.Hello{Stream: s.id, Token: token, Name: s.cfg.Name, Patience: s.cfg.StallTimeout, MaxSize: limit}
 	admit := func(theirs track.Hello) (join track.Join, err error) {
-		peer.Name, peer.Stream = theirs.Name, hex.EncodeToString(theirs.Stream[:])
+		peer.Name, peer.Stream = theirs.Name, theirs.Stream.String()
 		if err := s.Vet(peer); err != nil {
 			return join, err
 		}

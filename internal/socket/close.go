@@ -81,6 +81,7 @@ func (s *Socket) close(ctx context.Context) {
 	}
 	links := s.stopAttaching(ctx)
 	if s.out != nil {
+		s.out.Drain(ctx) // for a peer that has come at the last moment
 		s.out.Finish(ctx)
 		s.closeErr, final = s.takeLoss(false), s.out.Last()
 	}

@@ -27,12 +27,11 @@ func (s *Socket) Loop(loop func(*Hand)) {
 
 // Scan lends each message to f, which may use the socket.
 func (s *Socket) Scan(ctx context.Context, f func(topic, payload []byte) error) (err error) {
-	s.Loop(func(h *Hand) { err = s.ScanWith(ctx, h, f) })
+	s.Loop(func(h *Hand) { err = s.scan(ctx, h, f) })
 	return err
 }
 
-// ScanWith is Scan for an f that looks at the hand.
-func (s *Socket) ScanWith(ctx context.Context, h *Hand, f func(topic, payload []byte) error) error {
+func (s *Socket) scan(ctx context.Context, h *Hand, f func(topic, payload []byte) error) error {
 	theirs, ours := h.Scan(ctx, f)
 	if ours == nil || Finished(ours) {
 		return theirs

@@ -83,6 +83,9 @@ func (s *Socket) EndStream() { s.out.End(ErrClosed) }
 // returns how many have.
 func (s *Socket) Taken(ctx context.Context, n int64) (int64, error) { return s.out.Taken(ctx, n) }
 
+// Pulse changes whenever a peer shows that it is not frozen.
+func (s *Socket) Pulse() int64 { return s.out.Pulse() }
+
 // BreakLinks delivers what was accepted, and then a gap.
 func (s *Socket) BreakLinks(ctx context.Context) error {
 	if s.Closing() {

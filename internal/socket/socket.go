@@ -132,6 +132,9 @@ func (s *Socket) isPair() bool { return s.cfg.Protocol.Self == s.cfg.Protocol.Pe
 // Config returns the settings in force.
 func (s *Socket) Config() Config { return s.cfg }
 
+// Stream is what tracked peers see as Peer.Stream.
+func (s *Socket) Stream() string { return s.id.String() }
+
 // Mangos returns the mangos socket that runs the endpoints.
 func (s *Socket) Mangos() mangos.Socket { return s.mangos }
 

@@ -37,15 +37,22 @@ func (p *Process) Kill() {
 	<-p.exited
 }
 
-// Exits waits for the process, and fails the test unless it has this status.
-func (p *Process) Exits(t testing.TB, status int) {
+// Status waits for the process, and returns its exit status, or -1 after a signal.
+func (p *Process) Status(t testing.TB) int {
 	t.Helper()
 	select {
 	case <-p.exited:
 	case <-Context(t).Done():
-		t.Fatalf("%v did not exit; stderr:\n%s", p.Args, &p.Err)
+		t.Errorf("%v did not exit; stderr:\n%s", p.Args, &p.Err)
+		p.Kill()
 	}
-	if got := p.ProcessState.ExitCode(); got != status {
+	return p.ProcessState.ExitCode()
+}
+
+// Exits waits for the process, and fails the test unless it has this status.
+func (p *Process) Exits(t testing.TB, status int) {
+	t.Helper()
+	if got := p.Status(t); got != status {
 		t.Fatalf("%v exited with %d, want %d; stderr:\n%s", p.Args, got, status, &p.Err)
 	}
 }

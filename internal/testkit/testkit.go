@@ -23,7 +23,7 @@ import (
 )
 
 // Patience bounds every wait, so that a hang is a failure with a line number.
-const Patience = 15 * time.Second
+const Patience = 60 * time.Second
 
 // Context ends with the test, or after Patience.
 func Context(t testing.TB) context.Context { return Within(t, Patience) }

@@ -1,6 +1,8 @@
 package textio
 
 import (
+	"bytes"
+	"cmp"
 	"io"
 	"sync"
 )
@@ -11,7 +13,9 @@ const outputBuffer = 256 << 10
 // free, it writes all that has gathered. It is safe for concurrent use.
 type Output struct {
 	w      io.Writer
+	wrote  func(total int64)
 	failed func(error)
+	done   int64 // bytes written; the writing goroutine's
 
 	mu      sync.Mutex // guards all below
 	changed sync.Cond
@@ -22,9 +26,10 @@ type Output struct {
 	err     error
 }
 
-// NewOutput returns an Output that calls failed if a write to w fails.
-func NewOutput(w io.Writer, failed func(error)) *Output {
-	o := &Output{w: w, failed: failed}
+// NewOutput returns an Output that tells wrote how much w has taken, whenever its
+// reader has stirred, and calls failed if a write fails.
+func NewOutput(w io.Writer, wrote func(total int64), failed func(error)) *Output {
+	o := &Output{w: w, wrote: wrote, failed: failed}
 	o.changed.L = &o.mu
 	go o.run()
 	return o
@@ -50,7 +55,7 @@ func (o *Output) write(p []byte) {
 	o.changed.Broadcast()
 	o.mu.Unlock()
 	if err == nil {
-		if _, err = o.w.Write(p); err != nil {
+		if err = o.writePieces(p); err != nil {
 			o.failed(err)
 		}
 	}
@@ -59,9 +64,26 @@ func (o *Output) write(p []byte) {
 	o.changed.Broadcast()
 }
 
-// Write takes a copy of p, and waits while too much is pending. It returns the
-// error of any earlier write.
-func (o *Output) Write(p []byte) (int, error) {
+// writePieces never gives a pipe more than it has room for, so that a slow
+// reader's progress shows. A piece ends with a line, if it has one.
+func (o *Output) writePieces(p []byte) error {
+	for len(p) > 0 {
+		piece := p
+		if room := awaitRoom(o.w, func() { o.wrote(o.done) }); room > 0 && room < len(p) {
+			piece = p[:cmp.Or(bytes.LastIndexByte(p[:room], '\n')+1, room)]
+		}
+		if _, err := o.w.Write(piece); err != nil {
+			return err
+		}
+		p, o.done = p[len(piece):], o.done+int64(len(piece))
+		o.wrote(o.done)
+	}
+	return nil
+}
+
+// Add takes a copy of p, and waits while too much is pending. It returns how much
+// it has taken in all, and the error of any earlier write.
+func (o *Output) Add(p []byte) (total int64, err error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	large := len(p) >= outputBuffer/8 // not worth copying
@@ -73,7 +95,7 @@ func (o *Output) Write(p []byte) (int, error) {
 	} else if o.pending = append(o.pending, p...); len(o.pending) == len(p) {
 		o.changed.Broadcast()
 	}
-	return len(p), o.err
+	return o.total, o.err
 }
 
 // Activity returns how many bytes have been taken, and whether some are unwritten.

@@ -118,19 +118,22 @@ func FuzzAppendLine(f *testing.F) {
 
 func TestOutputKeepsOrderAndReportsFailure(t *testing.T) {
 	var got, want bytes.Buffer
-	out := NewOutput(&got, func(error) {})
+	var reported int64
+	out := NewOutput(&got, func(total int64) { reported = total }, func(error) {})
 	for i := range 2000 {
-		_, _ = io.MultiWriter(out, &want).Write(bytes.Repeat([]byte{byte(i)}, i*i%50_000))
+		part := bytes.Repeat([]byte{byte(i)}, i*i%50_000)
+		want.Write(part)
+		_, _ = out.Add(part)
 	}
-	if err := out.Close(); err != nil || !bytes.Equal(got.Bytes(), want.Bytes()) {
+	if err := out.Close(); err != nil || !bytes.Equal(got.Bytes(), want.Bytes()) || reported != int64(want.Len()) {
 		t.Errorf("%d bytes of %d, %v", got.Len(), want.Len(), err)
 	}
 
 	r, w := io.Pipe()
 	_ = r.Close()
 	failed := make(chan error, 1)
-	out = NewOutput(w, func(err error) { failed <- err })
-	if _, _ = out.Write([]byte("x")); !errors.Is(<-failed, io.ErrClosedPipe) || out.Close() == nil {
+	out = NewOutput(w, func(int64) { t.Error("a failed write counted") }, func(err error) { failed <- err })
+	if _, _ = out.Add([]byte("x")); !errors.Is(<-failed, io.ErrClosedPipe) || out.Close() == nil {
 		t.Error("a failed write went unreported")
 	}
 }

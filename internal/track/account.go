@@ -77,11 +77,12 @@ func (a *Account) data(count int) error {
 	return err
 }
 
-// skip is safe to repeat on a later link, since it counts from what was told.
+// skip counts from what was told, so it can be repeated on a later link, or take
+// the place of one whose values have not all come.
 func (a *Account) skip(to, values int64, why outbox.Why) (gap, error) {
 	missed := to - values - a.counted
-	if err := a.flowing(); err != nil {
-		return gap{}, err
+	if a.values = 0; a.flowing() != nil {
+		return gap{}, a.flowing()
 	} else if missed < 0 || to < a.at {
 		return gap{}, violation("it skips back to %d", to)
 	}

@@ -2,6 +2,7 @@ package track
 
 import (
 	"crypto/rand"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"slices"
@@ -18,6 +19,8 @@ func NewID() (id ID) {
 	_, _ = rand.Read(id[:]) // it never fails
 	return id
 }
+
+func (id ID) String() string { return hex.EncodeToString(id[:]) }
 
 // MaxName limits a socket's name.
 const MaxName = 255

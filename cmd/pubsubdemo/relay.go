@@ -1,0 +1,104 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/mangrove-sp/mangrove/internal/await"
+	"github.com/mangrove-sp/mangrove/internal/command"
+	"github.com/mangrove-sp/mangrove/internal/intern"
+	"github.com/mangrove-sp/mangrove/internal/socket"
+	"github.com/mangrove-sp/mangrove/pubsub"
+)
+
+// A relay publishes what a subscriber gets. A message counts as taken upstream
+// once it is taken downstream, so a relay that dies loses nothing.
+type relay struct {
+	sub     *pubsub.Subscriber
+	pub     *pubsub.Publisher
+	live    bool // the feed waits for nobody, so relaying a message takes it
+	tickets *socket.Tickets
+	topics  intern.Strings
+	gaps    command.Gaps
+	relayed int64
+}
+
+// run relays until a signal has come and all is passed on, and closes both sides.
+func (r *relay) run(signalled context.Context) error {
+	const grain = 64
+	r.tickets = socket.Of(r.sub).Tickets(grain)
+	defer context.AfterFunc(signalled, r.sub.Drain)()
+	ctx, stop := command.Linger(signalled, socket.Of(r.pub))
+	defer stop()
+	var following sync.WaitGroup
+	until, unfollow := context.WithCancel(ctx)
+	following.Go(func() { r.follow(until) })
+
+	err := r.pass(ctx)
+	if ctx.Err() == nil {
+		err = errors.Join(err, waitTaken(ctx, r.pub, err))
+	} else {
+		err = errors.New("stopped in mid-stream, with messages read and not relayed")
+	}
+	unfollow()
+	following.Wait()  // what closing gives up must not count as taken
+	_ = r.sub.Close() // a subscriber's Close has nothing to report
+
+	if err = errors.Join(err, closePublisher(ctx, r.pub)); ctx.Err() != nil && !r.live && r.tickets.GivenBack() {
+		err = nil // the next relay gets it
+	}
+	return errors.Join(err, r.gaps.Err())
+}
+
+func (r *relay) pass(ctx context.Context) error {
+	for {
+		err := r.tickets.Scan(ctx, func(_ *pubsub.Peer, topic, payload []byte) (int64, error) {
+			r.relayed++ // even if this fails, so that the message is known to be untaken
+			err := r.pub.Publish(ctx, r.topics.Of(topic), payload)
+			if r.live {
+				return 0, err
+			}
+			return r.relayed, err
+		})
+		if !errors.Is(err, pubsub.ErrGap) {
+			return err
+		}
+		r.gaps.Warn(err)
+		if err := r.passGap(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+func (r *relay) passGap(ctx context.Context) error {
+	subscribers := len(r.pub.Stats().Peers)
+	if err := r.pub.BreakLinks(ctx); errors.Is(err, errors.ErrUnsupported) {
+		command.Warnf("%v", err)
+		return nil
+	} else if err != nil {
+		return err
+	}
+	// Plain links have broken, and the first to return would start without the rest.
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	_ = r.pub.WaitSubscribers(ctx, subscribers) // those who stay away have had their gap
+	return nil
+}
+
+// follow passes the subscribers' progress upstream, and their signs of life.
+func (r *relay) follow(ctx context.Context) {
+	downstream := socket.Of(r.pub)
+	var taken, pulse int64
+	for running := true; running; {
+		running = await.Pause(ctx, time.Millisecond) == nil // gathers the receipts of a busy link
+		wait, cancel := context.WithTimeout(ctx, time.Second)
+		nowTaken, _ := downstream.Taken(wait, taken)
+		cancel()
+		if nowPulse := downstream.Pulse(); nowTaken != taken || nowPulse != pulse {
+			taken, pulse = nowTaken, nowPulse
+			r.tickets.Reach(taken)
+		}
+	}
+}

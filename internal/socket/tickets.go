@@ -1,0 +1,91 @@
+package socket
+
+import (
+	"context"
+	"sync"
+
+	"github.com/mangrove-sp/mangrove/transport"
+)
+
+// Tickets are for a receiver whose work on a message ends later, and in order,
+// such as one that writes through a buffer. A message is taken when the work has
+// reached its mark. Reach may be called beside Scan.
+type Tickets struct {
+	s     *Socket
+	grain int64
+
+	mu      sync.Mutex // guards all below
+	queue   []ticket
+	reached int64
+}
+
+// A ticket covers one peer's messages up to seq.
+type ticket struct {
+	from       *Session
+	seq        int64
+	open, mark int64 // of its first message and its last
+}
+
+// Tickets makes them the only way to take a message, so it goes before all
+// receiving. Messages whose marks lie within grain may be taken together.
+func (s *Socket) Tickets(grain int64) *Tickets {
+	s.in.AckManually()
+	return &Tickets{s: s, grain: grain}
+}
+
+// Scan is Socket.Scan with an f that returns each message's mark, which must
+// not fall.
+func (t *Tickets) Scan(ctx context.Context, f func(from *transport.Peer, topic, payload []byte) (mark int64, err error)) (err error) {
+	t.s.Loop(func(h *Hand) {
+		err = t.s.scan(ctx, h, func(topic, payload []byte) error {
+			from, seq := h.Last()
+			mark, err := f(from.Peer, topic, payload)
+			t.add(ticket{from, seq, mark, mark})
+			return err
+		})
+	})
+	return err
+}
+
+func (t *Tickets) add(next ticket) {
+	t.mu.Lock()
+	if n := len(t.queue) - 1; n >= 0 && t.queue[n].from == next.from && next.mark-t.queue[n].open < t.grain {
+		t.queue[n].seq, t.queue[n].mark = next.seq, next.mark
+	} else {
+		t.queue = append(t.queue, next)
+	}
+	if next.mark <= t.reached {
+		t.redeem()
+	}
+	t.mu.Unlock()
+}
+
+// Reach says how far the work has come. Even if that is no further, it shows
+// senders that this end is slow rather than frozen.
+func (t *Tickets) Reach(mark int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.reached = max(t.reached, mark)
+	t.redeem()
+	t.s.in.Stir()
+}
+
+func (t *Tickets) redeem() {
+	for len(t.queue) > 0 && t.queue[0].mark <= t.reached {
+		t.queue[0].from.source.Ack(1, t.queue[0].seq)
+		t.queue[0], t.queue = ticket{}, t.queue[1:]
+	}
+}
+
+// GivenBack reports whether, after Drain, the senders will offer all that is
+// not taken to this socket's successor.
+func (t *Tickets) GivenBack() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, open := range t.queue {
+		if !open.from.source.GivenBack() {
+			return false
+		}
+	}
+	return true
+}
