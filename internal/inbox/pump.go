@@ -71,7 +71,7 @@ func (s *Source[P]) Pump() error {
 			s.sleep(nil)
 		default:
 			s.read()
-			s.leased = in.waiters > 0 && len(in.linked) == 1
+			s.leased = in.waiters > 0 && len(in.linked) == 1 && !in.finished
 		}
 	}
 	delete(in.linked, s)

@@ -178,10 +178,9 @@ func (o *Outbox) cutOff(places []*Place, cause error) {
 func (p *Place) cutTracked(cause error) bool {
 	o, t := p.o, p.track
 	end, before := o.log.End.Seq, o.loss.Messages
-	s := p.skipAt(p.at)
-	again := s != nil && s.open && s.why == CutOff
+	again := t.frozen
 	var lost Loss
-	if t.activeAt = t.active; o.watch.closing {
+	if t.frozen = true; o.watch.closing {
 		p.leaveLog()
 		seq := t.Received
 		if o.unclaimed(end) && !o.cfg.Strict {

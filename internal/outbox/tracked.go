@@ -30,7 +30,7 @@ type tracking struct {
 	forgotten int64       // but nothing up to this message
 	breaks    int64       // taken
 	active    int64       // counts the receipts that showed life
-	activeAt  int64       // its value at a cut-off
+	frozen    bool        // it has been cut off, and shown no life since
 	hungry    bool        // the peer has handed out all that it has
 	sawEnd    bool
 	draining  bool
@@ -74,7 +74,7 @@ func (o *Outbox) Track(p *Place, terms Terms, driver Driver, bell await.Bell) (*
 		terms.Received, terms.Taken = p.taken, p.taken
 	}
 	p.moveBooks(terms.Received)
-	*t = tracking{Terms: terms, pin: t.pin, breaks: t.breaks, broke: t.breaks, active: t.active, activeAt: t.activeAt, started: terms.Known}
+	*t = tracking{Terms: terms, pin: t.pin, breaks: t.breaks, broke: t.breaks, active: t.active, frozen: t.frozen, started: terms.Known}
 	for _, s := range p.skips {
 		if s.told = false; s.why == Joined && !terms.Known {
 			s.values = fitting(s.values, terms.MaxSize)
@@ -126,6 +126,7 @@ func (p *Place) Confirm(r Receipt) error {
 		return fmt.Errorf("%w: its credit fell from %d to %d", ErrLied, t.credit, r.Credit)
 	}
 	if r.Active {
+		t.frozen = false
 		if t.active++; !o.ending || p.taken < o.log.End.Seq {
 			o.watch.pulse++
 		}
@@ -208,7 +209,7 @@ func (p *Place) nextInSkip(s *skip) (it Item) {
 	switch room := t.credit - t.spent; {
 	case s.open:
 		// One that was cut off would only hold the others up again.
-		ready := room > 0 && (s.why != CutOff || t.active != t.activeAt)
+		ready := room > 0 && (s.why != CutOff || !t.frozen)
 		if !ready && (!p.o.ending || p.o.cfg.Backlog && p.o.floor < p.o.log.End.Seq) {
 			return it
 		}

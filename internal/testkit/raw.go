@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
+	"slices"
 	"testing"
 	"time"
 
@@ -51,3 +52,19 @@ func Length(n uint64) []byte { return binary.BigEndian.AppendUint64(nil, n) }
 
 // Frame is a whole tcp frame.
 func Frame(body string) []byte { return append(Length(uint64(len(body))), body...) }
+
+// Control is a control frame of a tracked link.
+func Control(kind byte, numbers ...uint64) []byte {
+	frame := Length(uint64(kind)<<56 | uint64(8*len(numbers)))
+	for _, n := range numbers {
+		frame = append(frame, Length(n)...)
+	}
+	return frame
+}
+
+// Introduction is all that a new dialler says before its link is tracked.
+func Introduction(protocol uint16, token byte) []byte {
+	const patience, maxSize, stream = 10e6, 1 << 20, 7
+	greeting := binary.BigEndian.AppendUint16([]byte("\x00SP\x00"), protocol|0xf000)
+	return slices.Concat(greeting, []byte{0, 0}, Control('H', patience, maxSize, stream, stream, uint64(token), 0), Control('J', 0, 0, 0))
+}
