@@ -20,15 +20,17 @@ type job struct {
 	Count, Size, Subscribers int
 	Queue, Batch             int // a peer's tuning
 
-	Mixed      bool // sizes vary from 8 bytes to Size
-	Topics     int  // published in turn
-	TopicLen   int
-	Patterns   int
-	OneIn      int // the filter passes one message in so many
-	Publishers int // goroutines
-	Interval   time.Duration
-	Ballast    int // bytes of live heap in the receiver
-	Procs      int // GOMAXPROCS
+	Mixed            bool // sizes vary from 8 bytes to Size
+	Topics           int  // published in turn
+	TopicLen         int
+	Patterns         int
+	OneIn            int // the filter passes one message in so many
+	Publishers       int // goroutines
+	Interval         time.Duration
+	Ballast          int           // bytes of live heap in the receiver
+	Procs            int           // GOMAXPROCS
+	RoundTrip        time.Duration // of a long link
+	Plain, ManualAck bool
 }
 
 // A result maps metrics to values: "rate" in messages a second, "p50" and

@@ -157,7 +157,14 @@ func (l *lab) measure(c contender) (result, error) {
 		}
 		return p.finish()
 	}
-	receiver, err := l.start(ctx, "receive", j)
+	return l.between(ctx, j, j.URL)
+}
+
+// between runs a sender, and a receiver that dials url.
+func (l *lab) between(ctx context.Context, j job, url string) (result, error) {
+	dialling := j
+	dialling.URL = url
+	receiver, err := l.start(ctx, "receive", dialling)
 	if err == nil {
 		err = receiver.ready()
 	}

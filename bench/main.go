@@ -35,6 +35,8 @@ func main() {
 		err = child(args[1], args[2])
 	case len(args) == 3 && args[0] == "copy":
 		err = plainCopy(args[1], args[2])
+	case len(args) == 2 && args[0] == "far":
+		err = far(args[1])
 	default:
 		flag.Parse()
 		err = run()

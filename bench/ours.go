@@ -17,7 +17,7 @@ var engines = map[string]pubsub.Engine{}
 func (j *job) config() (pubsub.Config, error) {
 	tls, err := j.tls()
 	cfg := pubsub.Config{Link: pubsub.Link{TLS: tls, Logger: slog.New(slog.DiscardHandler)}}
-	cfg.Engine = engines[j.scheme()]
+	cfg.Engine, cfg.PlainSP, cfg.ManualAck = engines[j.scheme()], j.Plain, j.ManualAck
 	return cfg, err
 }
 
@@ -51,6 +51,9 @@ func openSubscriber(j *job, cfg pubsub.Config) (end, error) {
 			for m, err := range sub.Messages(ctx) {
 				if err == nil {
 					err = c.check(m.Payload)
+				}
+				if j.ManualAck {
+					sub.Ack(m)
 				}
 				if err != nil {
 					return err

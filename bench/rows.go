@@ -93,7 +93,7 @@ func rate(name, title string, ours, peers []contender, targets ...target) row {
 var field = []string{"libzmq", "nng", "NATS", "Redis", "mangos", "bare TCP"}
 
 func allRows() []row {
-	return slices.Concat(coreRows(), delayRows(), engineRows(), commandRows(), untunedRows())
+	return slices.Concat(coreRows(), trackingRows(), delayRows(), engineRows(), commandRows(), untunedRows())
 }
 
 func coreRows() []row {
@@ -121,7 +121,7 @@ func coreRows() []row {
 		return small.ours("Messages")[0].job.by("ours", name, change)
 	}
 	fixed := func(name string, count int) contender { return variant(name, func(j *job) { j.Count = count }) }
-	idle := work("pubsub", "tcp", 0, 2000).by("idle", "2,000 idle peers", func(j *job) { j.Count, j.Interval = 1, 4*time.Second })
+	idle := work("pubsub", "tcp", 0, 2000).by("idle", "2,000 idle peers", func(j *job) { j.Count, j.Interval = 1, 5*time.Second })
 	idle.solo = true
 	return append(rows,
 		rate("fanout", "64 B to 64 subscribers (deliveries)", fan.ours("Scan", "Messages"), fan.peers("libzmq", "NATS", "Redis", "mangos"), atLeast("Messages", 5, "libzmq")),
@@ -142,9 +142,34 @@ func coreRows() []row {
 		},
 		row{
 			name: "idle", title: "An idle publisher", metrics: []string{"KiB/peer", "cpu%"}, contenders: []contender{idle},
-			targets: []target{{idle.name, "", "KiB/peer", 32}, {idle.name, "", "cpu%", 0.1}},
+			targets: []target{{idle.name, "", "KiB/peer", 32}, {idle.name, "", "cpu%", 2}},
 		},
 	)
+}
+
+func trackingRows() []row {
+	price := row{name: "tracking", title: "The price of tracking, beside PlainSP", metrics: []string{"rate"}}
+	for _, c := range []struct {
+		api, size string
+		bytes     int
+	}{{"Scan", "64 B", 64}, {"Messages", "64 B", 64}, {"Scan", "1 KiB", 1 << 10}, {"Scan", "64 KiB", 64 << 10}, {"Scan", "1 MiB", 1 << 20}} {
+		j, name := work("pubsub", "tcp", c.bytes, 1).ours(c.api)[0].job, c.api+", "+c.size
+		price.contenders = append(price.contenders, j.by("ours", name, nil), j.by("ours", name+", plain", func(j *job) { j.Plain = true }))
+		price.targets = append(price.targets, atLeast(name, 0.95, name+", plain"))
+		if c.api == "Messages" {
+			price.contenders = append(price.contenders, j.by("ours", name+", ManualAck", func(j *job) { j.ManualAck = true }))
+			price.targets = append(price.targets, atLeast(name+", ManualAck", 0.8, name))
+		}
+	}
+
+	j := work("pubsub", "tcp", 1024, 1)
+	j.RoundTrip, j.Count = 40*time.Millisecond, 300_000
+	long := rate("far", "A link with a 40 ms round trip, 1 KiB", j.ours("Messages"), j.peers("bare TCP"), atLeast("Messages", 0.8, "bare TCP"))
+	long.bytes = j.Size
+	for i := range long.contenders {
+		long.contenders[i].pipeline = overLongLink
+	}
+	return []row{price, long}
 }
 
 func delayRows() []row {

@@ -5,20 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"runtime/debug"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"go.nanomsg.org/mangos/v3"
-
 	"github.com/mangrove-sp/mangrove/batch"
 	"github.com/mangrove-sp/mangrove/internal/command"
 	"github.com/mangrove-sp/mangrove/internal/testkit/procstat"
-	"github.com/mangrove-sp/mangrove/internal/wire"
 	"github.com/mangrove-sp/mangrove/pubsub"
 	"github.com/mangrove-sp/mangrove/workers"
 )
@@ -90,26 +85,22 @@ func idlePeers(j *job) (result, error) {
 	}
 	debug.FreeOSMemory()
 	before := procstat.Memory(os.Getpid())
-	hello := wire.Greet(mangos.ProtoSub)
-	for range j.Subscribers {
-		conn, err := new(net.Dialer).DialContext(ctx, "tcp", strings.TrimPrefix(j.URL, "tcp://"))
-		if err != nil {
-			return nil, err
-		}
-		defer conn.Close()
-		if _, err := conn.Write(hello[:]); err != nil {
-			return nil, err
-		}
-	}
-	if err := errors.Join(pub.WaitSubscribers(ctx, j.Subscribers), pub.Publish(ctx, "t", nil), pub.Flush(ctx)); err != nil {
+	crowd := *j
+	crowd.Lib, crowd.API, crowd.URL, crowd.Interval, crowd.Count = "ours", "Scan", pub.Addr(), 0, 2
+	subscribers, err := new(lab).start(ctx, "receive", crowd)
+	if err != nil {
 		return nil, err
 	}
-	time.Sleep(j.Interval) // the check for vanished hosts ends within this
-	debug.FreeOSMemory()
-	r := result{"KiB/peer": float64(procstat.Memory(os.Getpid())-before) / 1024 / float64(j.Subscribers)}
+	defer kill(subscribers.cmd)
+	if err := errors.Join(pub.WaitSubscribers(ctx, j.Subscribers), pub.Publish(ctx, "t", nil), pub.WaitTaken(ctx)); err != nil {
+		return nil, err
+	}
 	spent := spend(1)
-	time.Sleep(j.Interval / 4)
-	return spent(r), nil
+	time.Sleep(j.Interval) // two rounds of heartbeats
+	r := spent(result{})
+	debug.FreeOSMemory()
+	r["KiB/peer"] = float64(procstat.Memory(os.Getpid())-before) / 1024 / float64(j.Subscribers)
+	return r, nil
 }
 
 // summed checks that every one of the numbers below Count was handled.
