@@ -50,14 +50,14 @@ func (p *Place) offered(outcome wire.Outcome) (idle bool) {
 	return idle
 }
 
-// bypass writes a message from the caller's memory if the one link is idle.
-// After false the caller appends it.
+// bypass writes a message from the caller's memory if the one link is idle and
+// plain: a tracked peer may ask for it again. After false the caller appends it.
 func (o *Outbox) bypass(prefix wire.Prefix, payload []byte) bool {
 	if len(o.places) != 1 || len(o.sleepers) == 0 || o.retained != nil {
 		return false
 	}
 	p, size := o.sleepers[0], prefix.Len()+len(payload)
-	if t := p.track; p.take() || t != nil && (t.spent >= t.credit || size > t.MaxSize) {
+	if o.watch.declined = p.track != nil; o.watch.declined || p.take() {
 		return false
 	}
 	head := wire.NewRun(wire.Head + prefix.Len())
@@ -68,13 +68,8 @@ func (o *Outbox) bypass(prefix wire.Prefix, payload []byte) bool {
 	if o.watch.declined = outcome == wire.Declined; o.watch.declined {
 		return false
 	}
-	if p.track != nil { // it may ask again, so the copy is made while it reads
-		o.put(prefix, payload)
-		p.track.spent += int64(wire.Head + size)
-	} else { // the link owns what it has not yet sent, and nobody else will ask
-		o.log.Pass()
-		p.took(o.log.End.Seq)
-	}
+	o.log.Pass() // the link owns what it has not yet sent
+	p.took(o.log.End.Seq)
 	p.seek(o.log.End.Seq)
 	if p.flight = (Item{Step: Write, count: 1, bytes: int64(size)}); !p.offered(outcome) {
 		p.rouse()
