@@ -22,9 +22,10 @@ var epoch = time.Now()
 // wake gets new frames on their way. The caller writes a lone message itself,
 // which saves a switch of goroutines. In a burst that would cost a system call
 // for each message, so there the drivers take over and send whatever has
-// gathered each time they are free.
+// gathered each time they are free. They also take a large message, so that the
+// next can be copied meanwhile.
 func (o *Outbox) wake() {
-	if p := o.sleepers[0]; o.linked == 1 && (o.log.End.Bytes-p.cursor.At.Bytes >= bypassFrom || time.Since(epoch)-p.idleAt > loneAfter) {
+	if p := o.sleepers[0]; o.linked == 1 && o.log.End.Bytes-p.cursor.At.Bytes < bypassFrom && time.Since(epoch)-p.idleAt > loneAfter {
 		if p.take() && p.flight.Step == Write && p.offered(p.driver.Offer(p.flight.Run, nil)) {
 			return
 		}
