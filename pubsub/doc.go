@@ -11,6 +11,10 @@
 // [Publisher.Close] and check its error, because it delivers what is still
 // buffered. Treat [ErrGap] as news that messages may be missing at that place.
 //
+// Between two Mangrove sockets a link is tracked: messages are numbered, the
+// subscriber confirms what its program has taken, and a broken link resumes.
+// With any other peer it is plain, and nothing is sent again.
+//
 // URLs are those of nanomsg, nng and mangos, whose PUB and SUB sockets can be
 // peers: tcp://, ipc://, tls+tcp://, ws://, wss:// and inproc://. With mem://name
 // any number of publishers and subscribers meet within the process, and an

@@ -3,6 +3,7 @@ package pubsub_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
 	"testing"
@@ -73,7 +74,8 @@ func TestWhenAMessageIsTaken(t *testing.T) {
 		OK(t, pub.WaitTaken(Context(t)))
 
 		publish(t, pub, "t", "2")
-		for range sub.Messages(Context(t)) {
+		for _, err := range sub.Messages(Context(t)) {
+			OK(t, err)
 			untaken()
 			break
 		}
@@ -120,8 +122,8 @@ func TestAPanicTakesNothing(t *testing.T) {
 		func() {
 			defer func() { _ = recover() }()
 			defer sub.Close()
-			for range sub.Messages(Context(t)) {
-				panic("in the handler")
+			for _, err := range sub.Messages(Context(t)) {
+				panic(fmt.Sprint("in the handler: ", err))
 			}
 		}()
 		expect(t, subscriber(t, config(t), url), "t=poison")

@@ -69,7 +69,7 @@ func (n *node) stream(ctx context.Context) error {
 		}
 	}
 	if stopReceiving(); receiving != nil {
-		<-receiving // the end mark has its ticket now
+		return ignoreCancel(<-receiving) // the end mark has its ticket by then
 	}
 	return nil
 }

@@ -61,7 +61,7 @@ type Link[P any] struct {
 
 // Connect readies the link for Run.
 func (l *Link[P]) Connect() {
-	if l.reporter.init(l.RoundTrip); l.Source != nil {
+	if l.init(l.RoundTrip); l.Source != nil {
 		l.Account.values = 0 // a skip that was under way is told again
 		l.join = JoinOf(l.Account, l.Source)
 		l.sawEnd.Store(l.Account.Ended)
@@ -184,7 +184,8 @@ func (l *Link[P]) obey(run wire.Run) error {
 
 // follow obeys a frame from the sending side.
 func (l *Link[P]) follow(f frame, buf *wire.Buffer) (err error) {
-	a, g := l.Account, gap{}
+	var g gap
+	a := l.Account
 	switch l.soon(); f.kind {
 	case kindStart:
 		if g, err = a.start(f.n[0], f.n[1]); err == nil {
