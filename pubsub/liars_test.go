@@ -50,7 +50,7 @@ func TestASubscriberThatLiesIsDropped(t *testing.T) {
 		"credit fell":    slices.Concat(Control('R', 0, 0, 0, 1000, 0), Control('R', 0, 0, 0, 999, 0)),
 		"too large":      Control('R', 0, 0, 0, 1<<63, 0),
 		"has 16 bytes":   Control('R', 0, 0),
-		"kind 'E'":       Control('E'),
+		"kind 'E'":       Control('E', 0),
 		"without credit": Length(0),
 	} {
 		cfg, events := watched(t)

@@ -94,6 +94,8 @@ type LossError struct {
 
 func (e *LossError) Error() string {
 	switch {
+	case e.Messages > 0 && e.Bytes == 0:
+		return fmt.Sprintf("%v: %d left: %v", ErrLost, e.Messages, e.Cause)
 	case e.Messages > 0:
 		return fmt.Sprintf("%v: %d left (%d bytes): %v", ErrLost, e.Messages, e.Bytes, e.Cause)
 	case e.Bytes > 0:

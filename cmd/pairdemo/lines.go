@@ -71,16 +71,17 @@ func (n *node) lines(ctx, signalled context.Context, count int) error {
 				return command.Cause(lingering, n.sock.WaitTaken(lingering))
 			}
 			err := command.Cause(lingering, ended)
-			if ended == nil && sending != nil {
+			if (ended == nil || errors.Is(ended, pair.ErrGap)) && sending != nil {
 				select {
-				case err = <-sending: // it knows of any input that the peer missed
+				case missed := <-sending: // it knows of any input that the peer missed
+					err = errors.Join(err, missed)
 				case <-time.After(lastWords):
 				}
 			}
-			switch {
+			switch stats := n.sock.Stats(); {
 			case ended == nil && n.printed < count:
 				return errors.Join(err, fmt.Errorf("the peer left after %d of %d messages", n.printed, count))
-			case errors.Is(err, command.ErrIdle) && n.printed >= count && n.sock.Stats().Waiting == 0:
+			case errors.Is(err, command.ErrIdle) && n.printed >= count && stats.Waiting == 0 && len(stats.Peers) > 0:
 				return nil
 			}
 			return err

@@ -21,7 +21,8 @@ func clientCommand() *cli.Command {
 		Name:  "client",
 		Usage: "print the messages that match",
 		Description: `On a gap in the stream the client warns, goes on, and exits 1 in the end.
-A message counts as taken once it is written to stdout.
+A message counts as taken once it is written to stdout. A client that comes back
+under its --name goes on where it stopped.
 
    pubsubdemo client --topic Weather --topic 'Fin*'
    pubsubdemo client --until-close --format payload > copy.txt
@@ -59,10 +60,10 @@ func client(c *cli.Context) error {
 	defer sub.Close()
 
 	defer context.AfterFunc(c.Context, sub.Drain)()
-	ctx, fail := context.WithCancelCause(context.WithoutCancel(c.Context))
+	working, fail := context.WithCancelCause(context.WithoutCancel(c.Context))
 	defer fail(nil)
 	out, tickets := command.Stdout(socket.Of(sub), fail)
-	ctx, stop := command.WhileActive(ctx, c.Duration("timeout"), out.Activity)
+	ctx, stop := command.WhileActive(working, c.Duration("timeout"), out.Activity)
 	defer stop(nil)
 	mentionWait(ctx, sub)
 
@@ -78,9 +79,13 @@ func client(c *cli.Context) error {
 		}
 		return mark, nil
 	}
-	ended := tickets.Scan(ctx, show)
-	for ; errors.Is(ended, pubsub.ErrGap); ended = tickets.Scan(ctx, show) {
-		gaps.Warn(ended)
+	scan := func(ctx context.Context) error {
+		return gaps.Pass(func() error { return tickets.Scan(ctx, show) })
+	}
+	ended := scan(ctx)
+	if errors.Is(command.Cause(ctx, ended), command.ErrIdle) {
+		sub.Drain()       // which tells a quiet publisher from one that has died
+		_ = scan(working) // the timeout stands, and a failed write comes again below
 	}
 	if err := out.Close(); err != nil {
 		return cmp.Or(gaps.Err(), err)

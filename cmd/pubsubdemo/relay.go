@@ -10,6 +10,7 @@ import (
 	"github.com/mangrove-sp/mangrove/internal/command"
 	"github.com/mangrove-sp/mangrove/internal/intern"
 	"github.com/mangrove-sp/mangrove/internal/socket"
+	"github.com/mangrove-sp/mangrove/internal/track"
 	"github.com/mangrove-sp/mangrove/pubsub"
 )
 
@@ -27,18 +28,26 @@ type relay struct {
 
 // run relays until a signal has come and all is passed on, and closes both sides.
 func (r *relay) run(signalled context.Context) error {
-	const grain = 64
-	r.tickets = socket.Of(r.sub).Tickets(grain)
+	r.tickets = socket.Of(r.sub).Tickets(0)
 	defer context.AfterFunc(signalled, r.sub.Drain)()
 	ctx, stop := command.Linger(signalled, socket.Of(r.pub))
 	defer stop()
 	var following sync.WaitGroup
 	until, unfollow := context.WithCancel(ctx)
 	following.Go(func() { r.follow(until) })
+	following.Go(func() {
+		select {
+		case <-until.Done():
+		case <-signalled.Done():
+			if r.awaitUseless(until) {
+				stop()
+			}
+		}
+	})
 
 	err := r.pass(ctx)
 	if ctx.Err() == nil {
-		err = errors.Join(err, waitTaken(ctx, r.pub, err))
+		err = errors.Join(err, waitTaken(ctx, r.pub, r.ending(err)))
 	} else {
 		err = errors.New("stopped in mid-stream, with messages read and not relayed")
 	}
@@ -50,6 +59,31 @@ func (r *relay) run(signalled context.Context) error {
 		err = nil // the next relay gets it
 	}
 	return errors.Join(err, r.gaps.Err())
+}
+
+// ending tells subscribers whether the stream upstream was over, is kept for the
+// next relay, or goes on without one.
+func (r *relay) ending(failure error) ending {
+	sequel, stats := socket.Of(r.sub).Sequel(), r.sub.Stats()
+	if stats.Received-stats.Filtered > r.relayed {
+		sequel = max(sequel, track.Continued)
+	}
+	gap := failure != nil || sequel == track.Forfeited
+	return ending{gap: gap, continued: !gap && sequel == track.Continued, live: r.live}
+}
+
+// awaitUseless reports true when a relay that is stopping has given everything
+// back, and has had no subscriber for a while.
+func (r *relay) awaitUseless(ctx context.Context) bool {
+	const patience, step = 2 * time.Second, 100 * time.Millisecond
+	for alone := time.Duration(0); await.Pause(ctx, step) == nil; {
+		if alone += step; r.live || len(r.pub.Stats().Peers) > 0 || !r.tickets.GivenBack() {
+			alone = 0
+		} else if alone >= patience {
+			return true
+		}
+	}
+	return false
 }
 
 func (r *relay) pass(ctx context.Context) error {

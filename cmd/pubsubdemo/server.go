@@ -100,7 +100,7 @@ func server(c *cli.Context) error {
 	err = command.Cause(ctx, err)
 	lingering, cancel := command.Linger(ctx, socket.Of(pub))
 	defer cancel()
-	return errors.Join(err, waitTaken(lingering, pub, err), closePublisher(lingering, pub))
+	return errors.Join(err, waitTaken(lingering, pub, ending{gap: err != nil, live: subscribers == 0}), closePublisher(lingering, pub))
 }
 
 // A feed is what the server publishes.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/urfave/cli/v2"
 
@@ -160,19 +161,36 @@ func mentionWait(ctx context.Context, sub *pubsub.Subscriber) {
 	}
 }
 
-// waitTaken ends the stream, after a failure with a gap, and waits for the
-// subscribers as a pipe would.
-func waitTaken(ctx context.Context, pub *pubsub.Publisher, failure error) error {
-	if failure != nil {
-		_ = pub.BreakLinks(ctx) // Redis can't, and any other error comes again below
-	}
-	socket.Of(pub).EndStream()
-	return command.Cause(ctx, command.Await(ctx, "subscribers to take what is buffered", 0, pub.WaitTaken))
+// An ending is how a command ends its stream.
+type ending struct {
+	gap       bool // messages are missing at the end
+	continued bool // a successor is to go on
+	live      bool // subscribers may leave as they please
 }
 
-// closePublisher closes, at once if ctx has ended, and accounts for what --drop skipped.
+// waitTaken ends the stream, and waits for the subscribers as a pipe would.
+func waitTaken(ctx context.Context, pub *pubsub.Publisher, e ending) error {
+	if e.gap {
+		_ = pub.BreakLinks(ctx) // Redis can't, and any other error comes again below
+	}
+	s := socket.Of(pub)
+	s.EndStream(e.continued)
+	wait := s.WaitTaken
+	if s.Config().Drop { // it waits for nobody's program
+		return nil
+	} else if e.live {
+		wait = s.WaitDone
+	}
+	return command.Cause(ctx, command.Await(ctx, "subscribers to take what is buffered", 0, wait))
+}
+
+// closePublisher closes, at once if ctx has ended, and accounts for what single
+// subscribers have missed.
 func closePublisher(ctx context.Context, pub *pubsub.Publisher) error {
 	err := pub.Shutdown(ctx)
+	if lost := pub.Stats().Lost; lost > 0 && err == nil {
+		command.Notef("subscribers that left or stayed away missed %s", english.Plural(int(lost), "message", ""))
+	}
 	if dropped := pub.Stats().Dropped; dropped > 0 {
 		command.Warnf("lagging subscribers skipped %d messages", dropped)
 	}

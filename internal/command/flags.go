@@ -48,7 +48,7 @@ func Switch(flag, usage string) *cli.BoolFlag {
 // LinkFlags returns the flags that [Link] reads.
 func LinkFlags() []cli.Flag {
 	return []cli.Flag{
-		&cli.StringFlag{Name: "name", Usage: "the `NAME` that peers see; a receiver that comes back under it goes on where it stopped"},
+		&cli.StringFlag{Name: "name", Usage: "the `NAME` that peers see"},
 		Switch("plain", "speak only plain SP, without numbers and receipts"),
 		&cli.StringFlag{Name: "cert", Usage: "PEM `FILE` with this side's TLS certificate", TakesFile: true},
 		&cli.StringFlag{Name: "key", Usage: "PEM `FILE` with its private key", DefaultText: "the --cert file", TakesFile: true},

@@ -11,6 +11,7 @@ import (
 	"github.com/mangrove-sp/mangrove/internal/await"
 	"github.com/mangrove-sp/mangrove/internal/notice"
 	"github.com/mangrove-sp/mangrove/internal/socket"
+	"github.com/mangrove-sp/mangrove/transport"
 )
 
 // patience is how long a wait lasts before it is worth a word.
@@ -54,7 +55,7 @@ func WhileActive(ctx context.Context, timeout time.Duration, activity func() (ma
 	return ctx, cancel
 }
 
-var errStalled = errors.New("stopped while the receivers were taking nothing")
+var errStalled = errors.New("stopped before everything was taken")
 
 // Linger returns a context that outlasts a signal for as long as the socket's
 // peers are at work.
@@ -86,6 +87,15 @@ type Gaps struct{ count int }
 func (g *Gaps) Warn(gap error) {
 	g.count++
 	Warnf("%v", gap)
+}
+
+// Pass calls scan until it returns something else than a gap.
+func (g *Gaps) Pass(scan func() error) error {
+	err := scan()
+	for ; errors.Is(err, transport.ErrGap); err = scan() {
+		g.Warn(err)
+	}
+	return err
 }
 
 // Err is the failure with which a command that passed gaps must end.

@@ -178,3 +178,75 @@ func TestAServerKeepsWhatAClientLeftUntaken(t *testing.T) {
 	server.Exits(t, 0)
 	sameLines(t, &all, input)
 }
+
+func TestWhatAStoppedRelayTellsItsSubscribers(t *testing.T) {
+	t.Parallel()
+	for _, upstream := range []string{"keeps it", "keeps it in vain", "goes on"} {
+		t.Run(upstream, func(t *testing.T) {
+			t.Parallel()
+			from, to := URL(t, "tcp"), URL(t, "tcp")
+			r, log := pipe(t)
+			server := startWith(t, r, nil, "pubsubdemo server --url %s --retain=%v", from, upstream == "goes on")
+			relay := newService(func() *Process { return start(t, "pubsubdemo forward --from %s --to %s", from, to) })
+			client := start(t, "pubsubdemo client --url %s --until-close", to)
+			Write(t, log, []byte("t|before\n"))
+			client.Out.Await(t, "before")
+			if upstream != "keeps it" {
+				OK(t, relay.Process.Process.Signal(syscall.SIGTERM))
+				relay.Exits(t, 0)
+				client.Exits(t, 1)
+				Mentions(t, &client.Err, "messages may be missing")
+				return
+			}
+			relay.restart(t, syscall.SIGTERM)
+			Write(t, log, []byte("t|after\n"))
+			OK(t, log.Close())
+			server.Exits(t, 0)
+			OK(t, relay.Process.Process.Signal(syscall.SIGTERM))
+			client.Exits(t, 0)
+			sameLines(t, &client.Out, "t|before\nt|after\n")
+		})
+	}
+}
+
+func TestARelayWithNoSubscriberGivesEverythingBack(t *testing.T) {
+	t.Parallel()
+	from, to, input := URL(t, "tcp"), URL(t, "tcp"), numbered(10, "t")
+	server := startWith(t, strings.NewReader(input), nil, "pubsubdemo server --url %s", from)
+	relay := newService(func() *Process { return start(t, "pubsubdemo forward --from %s --to %s", from, to) })
+	var all Buffer
+	startWith(t, nil, &all, "pubsubdemo client --url %s --count 3", to).Exits(t, 0)
+	relay.restart(t, syscall.SIGTERM)
+	startWith(t, nil, &all, "pubsubdemo client --url %s --count 7", to).Exits(t, 0)
+	server.Exits(t, 0)
+	sameLines(t, &all, input)
+}
+
+func TestAKilledPublisherIsAGapForAClientThatStopsSoon(t *testing.T) {
+	t.Parallel()
+	url := URL(t, "tcp")
+	r, log := pipe(t)
+	server := startWith(t, r, nil, "pubsubdemo server --url %s --wait-subscribers 2", url)
+	clients := []*Process{start(t, "pubsubdemo client --url %s", url), start(t, "pubsubdemo client --url %s --timeout 5s", url)}
+	Write(t, log, []byte("t|last\n"))
+	for _, client := range clients {
+		client.Out.Await(t, "last")
+	}
+	server.Kill()
+	OK(t, clients[0].Process.Signal(syscall.SIGTERM))
+	for _, client := range clients {
+		client.Exits(t, 1)
+		Mentions(t, &client.Err, "has not ended its stream")
+	}
+}
+
+func TestAViewerMayLeaveALiveFeed(t *testing.T) {
+	t.Parallel()
+	for _, flag := range []string{"--retain", "--drop", "--wait-subscribers 0"} {
+		url := URL(t, "tcp")
+		server := start(t, "pubsubdemo server --url %s --data x --count 1000000000 %s", url, flag)
+		start(t, "pubsubdemo client --url %s --count 1", url).Exits(t, 0)
+		OK(t, server.Process.Signal(syscall.SIGTERM))
+		server.Exits(t, 0)
+	}
+}

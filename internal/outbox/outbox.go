@@ -46,22 +46,22 @@ type Outbox struct {
 	log      segment.Log
 	sleepers []*Place // those whose drivers have sent everything
 
-	cfg      Config
-	places   map[*Place]struct{}
-	linked   int         // places with a driver
-	floor    int64       // each message up to this one is taken by some peer, or given up
-	backlog  segment.Pin // at floor
-	retained *retained
-	refusal  error        // why Append fails, once it does
-	moved    await.Signal // a place advanced or left, or the outbox was shut
-	flushed  int64        // the last message that a Flush has covered
-	asked    int64        // the last message for which somebody wants receipts
-	ending   bool
-	watch    watchdog
-	trouble  Trouble // to be told at the next unlock
-	loss     Loss
-	untaken  Loss   // a loss only to WaitTaken
-	totals   Totals // without the present places
+	cfg               Config
+	places            map[*Place]struct{}
+	linked            int         // places with a driver
+	floor             int64       // each message up to this one is taken by some peer, or given up
+	backlog           segment.Pin // at floor
+	retained          *retained
+	refusal           error        // why Append fails, once it does
+	moved             await.Signal // a place advanced or left, or the outbox was shut
+	flushed           int64        // the last message that a Flush has covered
+	asked             int64        // the last message for which somebody wants receipts
+	ending, continued bool
+	watch             watchdog
+	trouble           Trouble // to be told at the next unlock
+	loss              Loss
+	untaken           Loss   // a loss only to WaitTaken
+	totals            Totals // without the present places
 
 	breaks                  []streamBreak
 	breakCount, breaksTaken int64

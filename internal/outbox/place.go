@@ -50,6 +50,7 @@ type Item struct {
 	Run     wire.Run // empty if an offer has begun it, so that only its rest is to be written
 	A, B    int64
 	Why     Why
+	More    bool // with Stop or End: a successor of the peer, or of the sender, goes on from here
 	Starved bool // with Wait: there is more, but no credit for it
 
 	count, bytes int64

@@ -181,7 +181,8 @@ func (p *Place) nextTracked() Item {
 		}
 		return Item{Step: Start, A: p.at, B: max(p.at, p.first)}
 	case t.draining && !t.stopped:
-		return Item{Step: Stop, A: p.stop()}
+		kept, more := p.stop()
+		return Item{Step: Stop, A: kept, More: more}
 	case t.stopped:
 	case stop <= p.at:
 		t.broke = n
@@ -199,7 +200,7 @@ func (p *Place) nextTracked() Item {
 		return Item{Starved: true}
 	case o.ending && !t.ended:
 		t.ended = true
-		return Item{Step: End}
+		return Item{Step: End, More: o.continued}
 	}
 	return Item{}
 }
@@ -265,8 +266,8 @@ func (p *Place) nextRun(stop int64) Item {
 }
 
 // stop sends a draining peer no more, and returns the last message that won't
-// be offered again to whoever follows it.
-func (p *Place) stop() (kept int64) {
+// be offered again to whoever follows it, and whether the later ones will be.
+func (p *Place) stop() (kept int64, offered bool) {
 	o, t := p.o, p.track
 	t.stopped, t.since = true, time.Now()
 	p.leaveLog()
@@ -279,9 +280,9 @@ func (p *Place) stop() (kept int64) {
 	switch backlog := o.cfg.Backlog && !o.cfg.Strict; {
 	case o.ending && (!backlog || t.Local) || o.cfg.Drop: // nobody will be waited for
 	case t.Named:
-		return max(t.forgotten, o.log.Start())
-	case backlog:
-		return o.floor
+		return min(p.at, max(t.forgotten, o.log.Start())), true
+	case backlog && !o.log.IsRead(): // otherwise the others take them
+		return o.floor, true
 	}
-	return p.at
+	return p.at, false
 }

@@ -112,12 +112,12 @@ func (o *Outbox) ringAll() {
 }
 
 // End makes Append fail with cause, and tells each tracked peer so once it has
-// been sent the rest.
-func (o *Outbox) End(cause error) {
+// been sent the rest, and whether a successor will continue the stream.
+func (o *Outbox) End(cause error, continued bool) {
 	o.Refuse(cause)
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.ending = true
+	o.ending, o.continued = true, o.continued || continued
 	o.ringAll()
 }
 

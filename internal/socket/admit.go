@@ -103,6 +103,10 @@ func (s *Socket) admits(k key, name string) error {
 	case rival == nil:
 		return nil
 	case s.isPair() && s.cfg.UntilClose:
+		if rival.link == nil { // the one conversation is over
+			s.conclude(rival, errSucceeded)
+			s.review()
+		}
 		return endpoint.ErrHasPeer
 	case rival.link == nil || rival.link.stream.HungUp():
 		return nil

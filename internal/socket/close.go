@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"time"
 
 	"github.com/mangrove-sp/mangrove/internal/outbox"
@@ -19,35 +18,6 @@ func (s *Socket) Closing() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.closing
-}
-
-// Drain lets nothing new in, gives back what a sender will offer again, and
-// ends the stream after the rest.
-func (s *Socket) Drain() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.draining || s.closing {
-		return
-	}
-	s.draining, s.over = true, true
-	s.in.Drain()
-	for _, x := range s.sessions {
-		if x.link == nil {
-			s.endSource(x, nil)
-		}
-	}
-	for l := range s.links {
-		switch source := l.session.source; {
-		case l.tracked != nil: // a sender that doesn't answer gets nothing back
-			time.AfterFunc(outbox.Grace(s.cfg.StallTimeout), func() { source.End(nil) })
-		case s.isPair():
-			source.GiveBack(math.MaxInt64)
-		default:
-			go l.stream.Close(nil)
-		}
-	}
-	s.in.Finish()
-	s.review()
 }
 
 // Shutdown delivers what was accepted and closes the socket. When the context
@@ -75,7 +45,7 @@ func (s *Socket) close(ctx context.Context) {
 	var final int64
 	if s.out != nil {
 		if s.out.Refuse(ErrClosed); ctx.Err() == nil {
-			s.out.End(ErrClosed)
+			s.out.End(ErrClosed, false)
 		}
 		s.out.Drain(ctx)
 	}

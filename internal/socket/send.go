@@ -62,6 +62,9 @@ func (s *Socket) Flush(ctx context.Context) error { return s.wait(ctx, s.out.Flu
 // WaitTaken is Flush until the peers' programs have taken it.
 func (s *Socket) WaitTaken(ctx context.Context) error { return s.wait(ctx, s.out.WaitTaken, true) }
 
+// WaitDone is WaitTaken for a feed that peers may leave as they please.
+func (s *Socket) WaitDone(ctx context.Context) error { return s.wait(ctx, s.out.WaitTaken, false) }
+
 func (s *Socket) wait(ctx context.Context, until func(context.Context) error, taken bool) error {
 	if s.Closing() {
 		return ErrClosed
@@ -76,8 +79,9 @@ func (s *Socket) wait(ctx context.Context, until func(context.Context) error, ta
 }
 
 // EndStream accepts no more, and lets each tracked peer see the end without
-// waiting for the others, as it would at Close.
-func (s *Socket) EndStream() { s.out.End(ErrClosed) }
+// waiting for the others, as it would at Close. With continued, it is told that
+// a successor will go on.
+func (s *Socket) EndStream(continued bool) { s.out.End(ErrClosed, continued) }
 
 // Taken waits until more than n messages have been taken by some peer, and
 // returns how many have.

@@ -30,17 +30,19 @@ type Session struct {
 	source   *inbox.Source[*Session]
 	endpoint string
 
-	place    *outbox.Place
-	account  track.Account // its link's, while it has one
-	key      key
-	lineage  lineage
-	link     *link
-	expected bool          // more may come from the peer
-	awaited  bool          // it has no link, and has not been given up
-	since    time.Time     // when its last link ended
-	timer    *time.Timer   // runs while it has no link
-	unpark   func()        // set while its silent connection is watched
-	kept     *list.Element // in the socket's list, while it has no link
+	place      *outbox.Place
+	account    track.Account // its link's, while it has one
+	key        key
+	lineage    lineage
+	link       *link
+	expected   bool          // more may come from the peer
+	complete   bool          // it has said that no more comes
+	handedOver bool          // or that its successor will send the rest, which UntilClose waits for
+	awaited    bool          // it has no link, and has not been given up
+	since      time.Time     // when its last link ended
+	timer      *time.Timer   // runs while it has no link
+	unpark     func()        // set while its silent connection is watched
+	kept       *list.Element // in the socket's list, while it has no link
 }
 
 // Pipe returns the pipe of the latest link, if mangos made it.
@@ -68,7 +70,10 @@ func (s *Socket) gap(x *Session, missed int64, cause error) error {
 	return &transport.GapError{Peer: x.Peer, Missed: missed, Cause: notEOF(cause)}
 }
 
-var errSucceeded = errors.New("the sender did not end its stream, and another has taken its place")
+var (
+	errSucceeded  = errors.New("the sender did not end its stream, and another has taken its place")
+	errHandedOver = errors.New("it stopped in mid-stream, to be continued by a successor")
+)
 
 // join gives a link its session: a new one, or the one that it resumes.
 func (s *Socket) join(l *link) error {
@@ -93,7 +98,11 @@ func (s *Socket) join(l *link) error {
 		return err
 	}
 	if elder != nil {
+		elder.complete = elder.complete || elder.handedOver
 		s.conclude(elder, errSucceeded)
+	}
+	if !s.draining {
+		s.sequel = track.Complete
 	}
 	if s.in != nil && !resumed {
 		x.account.FromStart = elder != nil && !s.isPair()
@@ -172,14 +181,7 @@ func (s *Socket) connect(l *link, x *Session) {
 		s.report.warn(notice.Gap, x.endpoint, x.Peer, cause)
 		return s.gap(x, missed, cause)
 	}
-	t.OnEnd = func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if !s.isPair() { // a pair's peer may still be receiving
-			s.conclude(x, nil)
-			s.review()
-		}
-	}
+	t.OnEnd = func(sequel track.Sequel) { s.ended(x, sequel) }
 	if l.kernel != nil {
 		t.Heard, t.OnSilence = l.kernel.Heard, func() {
 			if s.out != nil && !s.cfg.Drop && !s.isPair() {
@@ -203,12 +205,15 @@ func (s *Socket) part(l *link, cause error) {
 		x.place = nil
 		s.endSource(x, cause)
 	case errors.Is(cause, track.ErrBye), errors.Is(cause, track.ErrLeft):
-		if s.conclude(x, nil); x.place != nil {
+		if x.place != nil {
 			x.place.Left(outbox.ErrPeerLeft)
 		}
 		delete(s.sessions, x.key)
 		delete(s.byPeer, x.Peer)
-		if x.Peer.Name != "" {
+		if x.handedOver && x.expected {
+			s.keep(x)
+			s.awaitReturn(x, errHandedOver)
+		} else if s.conclude(x, nil); x.Peer.Name != "" {
 			s.keep(x)
 		}
 	case errors.Is(cause, track.ErrProtocol), errors.Is(cause, outbox.ErrLied), errors.Is(cause, wire.ErrTooLarge):
@@ -219,9 +224,6 @@ func (s *Socket) part(l *link, cause error) {
 	default:
 		if x.place != nil {
 			x.place.Away(cause, parked)
-		}
-		if s.draining {
-			s.conclude(x, nil)
 		}
 		s.keep(x)
 		s.awaitReturn(x, cause)
@@ -281,7 +283,7 @@ func (s *Socket) conclude(x *Session, cause error) {
 		x.awaited = false
 		s.awaited--
 	}
-	if cause != nil && x.expected && !x.account.Ended {
+	if cause != nil && x.expected && !x.complete {
 		go s.report.warn(notice.Gap, x.endpoint, x.Peer, cause) // a log's handler may use the socket
 	} else {
 		cause = nil

@@ -76,6 +76,7 @@ type Socket struct {
 	changed           await.Signal // a link came or went, or Close began
 	over              bool         // no new peer is wanted
 	draining, closing bool
+	sequel            track.Sequel // of the last stream to end, or the worst since Drain
 
 	sessions          map[key]*Session // those that can resume
 	last              map[lineage]*Session

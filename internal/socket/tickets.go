@@ -1,6 +1,7 @@
 package socket
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
@@ -19,15 +20,16 @@ type Tickets struct {
 	reached int64
 }
 
-// A ticket covers one peer's messages up to seq.
+// A ticket covers one peer's messages from first to seq.
 type ticket struct {
 	from       *Session
-	seq        int64
+	first, seq int64
 	open, mark int64 // of its first message and its last
 }
 
 // Tickets makes them the only way to take a message, so it goes before all
-// receiving. Messages whose marks lie within grain may be taken together.
+// receiving. Messages whose marks lie within grain may be taken together. A
+// grain of 0 is for marks that count the messages, and is exact.
 func (s *Socket) Tickets(grain int64) *Tickets {
 	s.in.AckManually()
 	return &Tickets{s: s, grain: grain}
@@ -40,7 +42,7 @@ func (t *Tickets) Scan(ctx context.Context, f func(from *transport.Peer, topic, 
 		err = t.s.scan(ctx, h, func(topic, payload []byte) error {
 			from, seq := h.Last()
 			mark, err := f(from.Peer, topic, payload)
-			t.add(ticket{from, seq, mark, mark})
+			t.add(ticket{from, seq, seq, mark, mark})
 			return err
 		})
 	})
@@ -49,7 +51,7 @@ func (t *Tickets) Scan(ctx context.Context, f func(from *transport.Peer, topic, 
 
 func (t *Tickets) add(next ticket) {
 	t.mu.Lock()
-	if n := len(t.queue) - 1; n >= 0 && t.queue[n].from == next.from && next.mark-t.queue[n].open < t.grain {
+	if n := len(t.queue) - 1; n >= 0 && t.queue[n].from == next.from && next.mark-t.queue[n].open < cmp.Or(t.grain, 1024) {
 		t.queue[n].seq, t.queue[n].mark = next.seq, next.mark
 	} else {
 		t.queue = append(t.queue, next)
@@ -74,6 +76,9 @@ func (t *Tickets) redeem() {
 	for len(t.queue) > 0 && t.queue[0].mark <= t.reached {
 		t.queue[0].from.source.Ack(1, t.queue[0].seq)
 		t.queue[0], t.queue = ticket{}, t.queue[1:]
+	}
+	if t.grain == 0 && len(t.queue) > 0 && t.queue[0].open <= t.reached {
+		t.queue[0].from.source.Ack(1, t.queue[0].first+t.reached-t.queue[0].open)
 	}
 }
 

@@ -30,7 +30,7 @@ const (
 // numbers says how many numbers open a frame of each kind.
 var numbers = map[byte]int{
 	kindHello: 2, kindJoin: 3, kindRefuse: 0, kindReceipt: 5, kindStart: 2, kindSkip: 3,
-	kindValues: 0, kindBreak: 1, kindAsk: 1, kindStop: 1, kindEnd: 0, kindBye: 1,
+	kindValues: 0, kindBreak: 1, kindAsk: 1, kindStop: 2, kindEnd: 1, kindBye: 1,
 }
 
 // A frame is a control frame: some numbers, and then bytes.
@@ -113,6 +113,11 @@ var kindOfStep = map[outbox.Step]byte{
 
 func itemFrame(it outbox.Item) frame {
 	f := newFrame(kindOfStep[it.Step], it.A, it.B, int64(it.Why))
-	f.rest = it.Run.Data
+	switch f.rest = it.Run.Data; it.Step {
+	case outbox.Stop:
+		f.n[1] = flag(it.More, 1)
+	case outbox.End:
+		f.n[0] = flag(it.More, 1)
+	}
 	return f
 }

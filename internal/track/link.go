@@ -23,6 +23,16 @@ var (
 	errClosed = errors.New("the link was closed without a goodbye")
 )
 
+// A Sequel is what follows the part of a stream that a receiver has had.
+type Sequel int
+
+// The sequels, from best to worst.
+const (
+	Complete  Sequel = iota // nothing
+	Continued               // a successor of either end goes on from here
+	Forfeited               // the stream goes on without this end
+)
+
 // A Link joins a stream to a place in an outbox, to a source of an inbox, or to
 // both. Its fields are set before Connect, and its methods are safe for
 // concurrent use.
@@ -42,7 +52,7 @@ type Link[P any] struct {
 	Source  *inbox.Source[P]
 	Account *Account
 	Gap     func(missed int64, cause error) error // makes what receivers get
-	OnEnd   func()                                // the sender has no more for us
+	OnEnd   func(Sequel)                          // the sender has no more for us
 
 	join    Join
 	credit  atomic.Int64 // as last given
@@ -213,13 +223,17 @@ func (l *Link[P]) follow(f frame, buf *wire.Buffer) (err error) {
 	case kindStop:
 		l.Source.GiveBack(f.n[0])
 		l.stopped.Store(true)
-		l.OnEnd()
+		if a.Ended {
+			l.OnEnd(Complete)
+		} else {
+			l.OnEnd(Forfeited - Sequel(min(f.n[1], 1)))
+		}
 		l.want(dueAlways)
 	case kindEnd:
 		a.Ended = true
 		l.sawEnd.Store(true)
 		l.Source.Ask(a.at)
-		l.OnEnd()
+		l.OnEnd(Sequel(min(f.n[0], 1)))
 		l.want(dueNews)
 	default:
 		err = violation("it sent a frame of kind %q", f.kind)

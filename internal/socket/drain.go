@@ -1,0 +1,87 @@
+package socket
+
+import (
+	"errors"
+	"math"
+	"time"
+
+	"github.com/mangrove-sp/mangrove/internal/outbox"
+	"github.com/mangrove-sp/mangrove/internal/track"
+)
+
+var errUnanswered = errors.New("the sender has not ended its stream, and did not answer while this end drained")
+
+// Drain lets nothing new in, gives back what a sender will offer again, and
+// ends the stream after the rest.
+func (s *Socket) Drain() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.draining || s.closing {
+		return
+	}
+	s.draining, s.over = true, true
+	s.in.Drain()
+	for _, x := range s.sessions {
+		s.awaitAnswer(x)
+	}
+	for _, x := range s.last {
+		if x.handedOver {
+			s.conclude(x, nil)
+		}
+	}
+	for l := range s.links {
+		if l.plain == nil {
+			continue
+		}
+		if s.sequel = track.Forfeited; s.isPair() {
+			l.session.source.GiveBack(math.MaxInt64)
+		} else {
+			go l.stream.Close(nil)
+		}
+	}
+	s.in.Finish()
+	s.review()
+}
+
+// awaitAnswer gives a tracked sender a moment to come back, and to say what it
+// will offer again. One that doesn't may have been killed.
+func (s *Socket) awaitAnswer(x *Session) {
+	wait := outbox.Grace(s.cfg.StallTimeout)
+	if x.link == nil {
+		wait -= time.Since(x.since)
+	}
+	time.AfterFunc(wait, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if x.expected && !x.complete && !s.closing {
+			s.conclude(x, errUnanswered)
+			s.review()
+		}
+	})
+}
+
+// ended hears that a tracked sender has no more for this socket.
+func (s *Socket) ended(x *Session, sequel track.Sequel) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.draining {
+		sequel = max(sequel, s.sequel)
+	}
+	switch s.sequel = sequel; {
+	case sequel == track.Continued && s.cfg.UntilClose && !s.draining:
+		x.handedOver = true
+	case s.isPair(): // its peer may still be receiving
+		x.complete = true
+	default:
+		x.complete = true
+		s.conclude(x, nil)
+		s.review()
+	}
+}
+
+// Sequel says, once Drain has ended the stream, what becomes of the rest of it.
+func (s *Socket) Sequel() track.Sequel {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.sequel
+}
