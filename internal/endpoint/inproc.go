@@ -28,6 +28,9 @@ var pairedAt sync.Map
 // listeningAt has our listeners that track, by URL.
 var listeningAt sync.Map
 
+// opening keeps a dialler from reaching a listener before it is in listeningAt.
+var opening sync.RWMutex
+
 type inprocDialer struct {
 	mangos.TranDialer
 	e *endpoint
@@ -40,12 +43,18 @@ func newInprocDialer(e *endpoint, sock mangos.Socket) (mangos.TranDialer, error)
 
 func (d inprocDialer) Dial() (mangos.TranPipe, error) {
 	e, url := d.e, d.e.addr.String()
-	if l, ok := listeningAt.Load(url); ok && e.settings().Track && l.(*inprocListener).e.proto.Self == e.proto.Peer {
-		return d.meet(l.(*inprocListener))
+	if l := d.tracking(); l != nil {
+		return d.meet(l)
 	}
 	if err := e.owner.Vet(&Peer{Addr: url}); err != nil {
 		return nil, e.dialFailed(err)
 	}
+	opening.RLock()
+	if l := d.tracking(); l != nil {
+		opening.RUnlock()
+		return d.meet(l)
+	}
+	defer opening.RUnlock()
 	release := func() {}
 	if e.settings().OnePeer {
 		if _, taken := pairedAt.LoadOrStore(url, true); taken {
@@ -62,6 +71,15 @@ func (d inprocDialer) Dial() (mangos.TranPipe, error) {
 		return nil, e.dialFailed(err)
 	}
 	return e.enlist(p, release)
+}
+
+// tracking returns the listener, if the link with it is to be tracked.
+func (d inprocDialer) tracking() *inprocListener {
+	found, _ := listeningAt.Load(d.e.addr.String())
+	if l, ok := found.(*inprocListener); ok && d.e.settings().Track && l.e.proto.Self == d.e.proto.Peer {
+		return l
+	}
+	return nil
 }
 
 func (d inprocDialer) meet(l *inprocListener) (mangos.TranPipe, error) {
@@ -136,6 +154,8 @@ func newInprocListener(e *endpoint, sock mangos.Socket) (mangos.TranListener, er
 }
 
 func (l *inprocListener) Listen() error {
+	opening.Lock()
+	defer opening.Unlock()
 	if err := l.TranListener.Listen(); err != nil {
 		return err
 	}

@@ -174,7 +174,7 @@ func (in *Inbox[P]) endTurn() {
 	in.pulse += int64(in.at)
 	s.charge(-in.at)
 	e := &s.queue[0]
-	if e.Data, e.seq, e.sifted = in.run[in.at:], in.seq, true; in.at == len(in.run) {
+	if e.Data, e.seq = in.run[in.at:], in.seq; in.at == len(in.run) {
 		s.pop()
 	}
 	s.list()

@@ -118,6 +118,8 @@ func (s *Source[P]) Report(window int, tidy bool) Report {
 	}
 	if r.Hungry = s.handedOut() == s.received; in.draining {
 		r.Room = 0
+	} else if in.from == s { // the run that is being handed out can't be sifted
+		r.Room += int64(min(len(in.run), s.ahead/2))
 	}
 	r.Done = r.Taken == s.limit
 	s.pulse, s.freed = pulse, 0
@@ -152,6 +154,13 @@ func (s *Source[P]) Untold() bool {
 	s.in.mu.Lock()
 	defer s.in.mu.Unlock()
 	return s.taken() > s.told
+}
+
+// Unsettled reports whether the peer has yet to hear that all is taken which ever will be.
+func (s *Source[P]) Unsettled() bool {
+	s.in.mu.Lock()
+	defer s.in.mu.Unlock()
+	return min(s.received, s.limit) > s.told
 }
 
 // Ask brings about a nudge as soon as seq is taken.

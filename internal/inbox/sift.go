@@ -18,8 +18,9 @@ func (s *Source[P]) sift(e entry) entry {
 		return e
 	}
 	count, size := 0, 0
+	e.Count = 0 // some may have been handed out
 	for body := range e.Bodies() {
-		if sieve.Wants(body) {
+		if e.Count++; sieve.Wants(body) {
 			count, size = count+1, size+wire.NumberedHead+len(body)
 		}
 	}

@@ -45,12 +45,13 @@ func (p *Place) startTimer() {
 		o.mu.Lock()
 		defer o.mu.Unlock()
 		o.moved.Broadcast()
-		if p.closed || p.driver != nil || t.silent || o.cfg.Strict {
-			return
-		}
-		if left := KeepPlace - time.Since(t.since); left > 0 {
+		switch left := KeepPlace - time.Since(t.since); {
+		case p.closed || p.driver != nil || o.cfg.Strict:
+		case left > 0:
 			t.timer.Reset(left)
-		} else {
+		case t.silent && len(o.places) == 1 && o.floor < o.log.End.Seq: // a lone one is waited for
+			t.timer.Reset(KeepPlace)
+		default:
 			p.giveUp(p.taken)
 		}
 	})
@@ -71,7 +72,8 @@ func (p *Place) goAway(cause error) {
 	if p.detach(); p.o.cfg.Backlog && !t.stopped {
 		p.owedTo = p.shareEnd()
 	}
-	if t.since, t.cause = time.Now(), cause; !p.closed {
+	t.stuck = cmp.Or(t.stuck, time.Now())
+	if t.since, t.cause = t.stuck, cause; !p.closed {
 		p.startTimer()
 	}
 }

@@ -78,7 +78,7 @@ func (p *Place) Counts() Counts {
 func (p *Place) books() Counts {
 	n, end := p.counts, p.o.log.End
 	n.Waiting, n.WaitingBytes = p.flight.count+p.carried(p.at, end.Seq), p.flight.bytes
-	for _, s := range p.skips {
+	for _, s := range p.skipsAfter(p.at) {
 		if s.open && s.why == Lagged {
 			n.Dropped += end.Seq - s.to
 		}

@@ -30,6 +30,10 @@ func (o *Outbox) wake() {
 			return
 		}
 	}
+	o.wakeSleepers()
+}
+
+func (o *Outbox) wakeSleepers() {
 	for _, p := range o.sleepers {
 		p.asleep = false
 		p.bell.Ring()

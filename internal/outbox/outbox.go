@@ -51,6 +51,7 @@ type Outbox struct {
 	linked            int         // places with a driver
 	floor             int64       // each message up to this one is taken by some peer, or given up
 	backlog           segment.Pin // at floor
+	islands           []island
 	retained          *retained
 	refusal           error        // why Append fails, once it does
 	moved             await.Signal // a place advanced or left, or the outbox was shut

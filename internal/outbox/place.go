@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -194,6 +195,9 @@ func (p *Place) close() (orphans int64) {
 	delete(o.places, p)
 	o.totals.add(p.books(), 1)
 	o.moved.Broadcast()
+	if !o.cfg.Backlog && p.first > o.floor && p.taken > p.first && len(o.islands) < maxIslands {
+		o.islands = append(o.islands, island{p.first, p.taken})
+	}
 	return o.passOver(p)
 }
 
@@ -213,9 +217,26 @@ func (o *Outbox) passOver(p *Place) (orphans int64) {
 			}
 		}
 	}
-	orphans = max(0, min(covered, p.owedTo)-o.floor)
+	orphans = o.untakenUpTo(min(covered, p.owedTo))
 	o.raiseFloor(covered)
+	o.islands = slices.DeleteFunc(o.islands, func(i island) bool { return i.to <= o.floor })
 	return orphans
+}
+
+// An island is what a peer took above the floor, before it left.
+type island struct{ from, to int64 }
+
+// Beyond this, a message may be reported as lost although somebody took it.
+const maxIslands = 1024
+
+// untakenUpTo counts the messages above the floor that lie on no island.
+func (o *Outbox) untakenUpTo(end int64) (n int64) {
+	slices.SortFunc(o.islands, func(a, b island) int { return cmp.Compare(a.from, b.from) })
+	at := o.floor
+	for _, i := range o.islands {
+		n, at = n+max(0, min(i.from, end)-at), max(at, i.to)
+	}
+	return n + max(0, end-at)
 }
 
 // shareEnd is where the share of a peer ends that has just stopped reading.

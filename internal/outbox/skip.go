@@ -2,6 +2,7 @@ package outbox
 
 import (
 	"slices"
+	"sort"
 )
 
 // A skip is a stretch of the stream that one peer is not sent, but for the
@@ -26,12 +27,23 @@ const (
 	TooLarge            // for the peer
 )
 
+// skipsAfter returns the skips that end after seq.
+func (p *Place) skipsAfter(seq int64) []*skip {
+	return p.skips[sort.Search(len(p.skips), func(i int) bool { return seq < p.skips[i].to || p.skips[i].open }):]
+}
+
 // skipAt returns the skip that the message after seq is in, if any.
 func (p *Place) skipAt(seq int64) *skip {
-	for _, s := range p.skips {
-		if s.from <= seq && (seq < s.to || s.open) {
-			return s
-		}
+	if later := p.skipsAfter(seq); len(later) > 0 && later[0].from <= seq {
+		return later[0]
+	}
+	return nil
+}
+
+// lifted returns the open skip that the peer is in, if any.
+func (p *Place) lifted() *skip {
+	if s := p.skipAt(p.at); s != nil && s.open {
+		return s
 	}
 	return nil
 }
@@ -45,7 +57,7 @@ func (s *skip) after(seq int64) []lastValue {
 // carried counts the peer's messages after from, up to to.
 func (p *Place) carried(from, to int64) int64 {
 	n := max(0, to-from)
-	for _, s := range p.skips {
+	for _, s := range p.skipsAfter(from) {
 		lo, hi := max(from, s.from), min(to, s.to)
 		if s.open {
 			hi = to
@@ -128,11 +140,7 @@ func (p *Place) rejoin(s *skip, largest int) {
 
 // addSkip puts a skip at the peer's position.
 func (p *Place) addSkip(s *skip) {
-	i := slices.IndexFunc(p.skips, func(later *skip) bool { return later.from > s.from })
-	if i < 0 {
-		i = len(p.skips)
-	}
-	p.skips = slices.Insert(p.skips, i, s)
+	p.skips = slices.Insert(p.skips, len(p.skips)-len(p.skipsAfter(s.from)), s)
 	p.seek(p.at)
 }
 

@@ -77,7 +77,7 @@ func (o *Outbox) sample() {
 	now := time.Now()
 	cause := fmt.Errorf("%w: the peer took nothing for %v", ErrCutOff, o.cfg.Stall)
 	// One that drains is still taking the backlog.
-	drainer := func(p *Place) bool { return p.away() && p.driver != nil }
+	drainer := func(p *Place) bool { return p.away() && p.driver != nil && p.taken < p.track.Received }
 	if w.closing && w.absent.observe(o.floor, o.unclaimed(o.log.End.Seq) && !slices.ContainsFunc(o.present(), drainer), now) >= o.cfg.Stall {
 		o.abandon(errNoPeer)
 	}
@@ -119,22 +119,27 @@ func (p *Place) observe(now time.Time) (still time.Duration, hungry bool) {
 	}
 	t := p.track
 	if p.driver == nil && t.silent && !p.o.watch.closing {
-		return p.o.cfg.Stall, false // it has been silent for that long
+		// It has been silent for the stall time, and may be dialling again.
+		return p.o.cfg.Stall - Grace(p.o.cfg.Stall) + now.Sub(t.since), false
 	}
 	pending := (p.driver != nil || t.silent) && (p.taken < end || p.o.ending && !t.sawEnd)
-	return p.stall.observe(t.active, pending, now), !p.away() && t.hungry && t.Received == end && !t.ended
+	if still = p.stall.observe(t.active, pending, now); t.Beats && !p.o.watch.closing && now.Sub(t.heardAt) > p.o.cfg.Stall/2 {
+		still /= 2 // it may be the link that is frozen, which loses nothing
+	}
+	return still, !p.away() && t.hungry && t.Received == end && !t.ended
 }
 
 // holdsUp reports whether a caller that needs target is waiting for this peer.
 func (p *Place) holdsUp(target int64) bool {
-	o, s := p.o, p.skipAt(p.at)
-	switch t := p.track; {
+	switch o, t := p.o, p.track; {
 	case t == nil:
 		return p.guess.cut == nil && (p.settled < target || p.guess.finishing)
 	case o.watch.closing:
 		return !p.delivered() || o.cfg.Backlog && o.floor < target
-	case s != nil && s.open || t.stopped:
+	case p.lifted() != nil || t.stopped:
 		return false
+	case p.driver == nil && o.watch.flushing == 0 && o.log.Size()-o.log.Lag() < int64(o.cfg.Resume):
+		return false // its messages can still be kept
 	case p.driver == nil && t.Named:
 		return p.taken < target
 	default:

@@ -15,6 +15,7 @@ import (
 type Terms struct {
 	Named   bool // a successor can go on at the first message not taken
 	Local   bool // it is in this process
+	Beats   bool // its link ends by itself when it is silent
 	MaxSize int
 	// Known says that the peer has numbers of this stream, which are these.
 	Known           bool
@@ -35,6 +36,11 @@ type tracking struct {
 	sawEnd    bool
 	draining  bool
 	stopped   bool // its Drain has been answered
+	offered   bool // with the promise of what it gave back to its successor
+	heardAt   time.Time
+	// stuck is when the first of its lives left that have all taken nothing. One
+	// that crashes in a loop has been away since then.
+	stuck time.Time
 
 	// Of the present link.
 	started, ended bool
@@ -73,8 +79,11 @@ func (o *Outbox) Track(p *Place, terms Terms, driver Driver, bell await.Bell) (*
 	if t.stopTimer(); !terms.Known {
 		terms.Received, terms.Taken = p.taken, p.taken
 	}
+	if terms.Known || p.taken == o.log.End.Seq {
+		t.stuck = time.Time{}
+	}
 	p.moveBooks(terms.Received)
-	*t = tracking{Terms: terms, pin: t.pin, breaks: t.breaks, broke: t.breaks, active: t.active, frozen: t.frozen, started: terms.Known}
+	*t = tracking{Terms: terms, pin: t.pin, breaks: t.breaks, broke: t.breaks, active: t.active, frozen: t.frozen, stuck: t.stuck, started: terms.Known}
 	for _, s := range p.skips {
 		if s.told = false; s.why == Joined && !terms.Known {
 			s.values = fitting(s.values, terms.MaxSize)
@@ -88,7 +97,7 @@ func (o *Outbox) Track(p *Place, terms Terms, driver Driver, bell await.Bell) (*
 
 // moveBooks makes seq the last message that counts as sent.
 func (p *Place) moveBooks(seq int64) {
-	if s := p.skipAt(p.at); s != nil && s.open && seq > p.at { // the peer got more than was thought
+	if s := p.lifted(); s != nil && seq > p.at { // the peer got more than was thought
 		p.counts.Sent += seq - p.at
 		*p.counter(s.why) -= min(seq, s.to) - p.at
 		s.from, s.to = seq, max(seq, s.to)
@@ -125,7 +134,7 @@ func (p *Place) Confirm(r Receipt) error {
 	if r.Credit < t.credit {
 		return fmt.Errorf("%w: its credit fell from %d to %d", ErrLied, t.credit, r.Credit)
 	}
-	if r.Active {
+	if t.heardAt = time.Now(); r.Active {
 		t.frozen = false
 		if t.active++; !o.ending || p.taken < o.log.End.Seq {
 			o.watch.pulse++
@@ -146,7 +155,9 @@ func (p *Place) Confirm(r Receipt) error {
 }
 
 func (p *Place) confirm(received, taken int64) {
-	p.track.Received = received
+	if p.track.Received = received; taken > p.taken {
+		p.track.stuck = time.Time{}
+	}
 	if p.took(taken); p.o.cfg.Strict { // no other peer will get them
 		p.o.raiseFloor(received)
 	}
@@ -160,8 +171,7 @@ func (p *Place) repin() {
 	if t.Named {
 		keep = p.taken
 	}
-	s := p.skipAt(p.at)
-	if s != nil && s.open || t.forgotten == math.MaxInt64 || t.stopped && !t.Named && keep == p.at {
+	if p.lifted() != nil || t.forgotten == math.MaxInt64 || t.stopped && !t.Named && keep == p.at {
 		log.Unpin(&t.pin)
 		p.o.quick = 0
 	} else {
@@ -181,8 +191,9 @@ func (p *Place) nextTracked() Item {
 		}
 		return Item{Step: Start, A: p.at, B: max(p.at, p.first)}
 	case t.draining && !t.stopped:
-		kept, more := p.stop()
-		return Item{Step: Stop, A: kept, More: more}
+		var kept int64
+		kept, t.offered = p.stop()
+		return Item{Step: Stop, A: kept, More: t.offered}
 	case t.stopped:
 	case stop <= p.at:
 		t.broke = n
@@ -237,10 +248,8 @@ func (p *Place) nextInSkip(s *skip) (it Item) {
 // skip allow. Looking at each frame is left for when one of them is near.
 func (p *Place) nextRun(stop int64) Item {
 	o, t := p.o, p.track
-	for _, s := range p.skips {
-		if s.from > p.at {
-			stop = min(stop, s.from)
-		}
+	if later := p.skipsAfter(p.at); len(later) > 0 {
+		stop = min(stop, later[0].from)
 	}
 	from, end := p.cursor.At, o.log.Peek(&p.cursor)
 	limit := from.Bytes + t.credit - t.spent

@@ -32,8 +32,7 @@ func (o *Outbox) present() []*Place { return slices.Collect(maps.Keys(o.places))
 
 // written reports whether the peer's messages up to target have left, or never will.
 func (p *Place) written(target int64) bool {
-	s := p.skipAt(p.at)
-	return p.settled >= target || p.away() || p.track != nil && s != nil && s.open
+	return p.settled >= target || p.away() || p.track != nil && p.lifted() != nil
 }
 
 // Flush waits until every message appended so far is written or given up.
@@ -60,10 +59,10 @@ func (o *Outbox) WaitTaken(ctx context.Context) error {
 	target := o.log.End.Seq
 	o.ask(target)
 	done := func(p *Place) bool {
-		switch s := p.skipAt(p.at); {
+		switch s := p.lifted(); {
 		case p.track == nil:
 			return p.written(target)
-		case p.taken >= target, s != nil && s.open && s.why == CutOff:
+		case p.taken >= target, s != nil && s.why == CutOff, p.driver == nil && p.track.silent && p.taken >= p.owedTo:
 			return true
 		case p.driver != nil || o.cfg.Strict || !p.overdue():
 			return false
@@ -102,13 +101,10 @@ func (o *Outbox) ask(seq int64) {
 }
 
 func (o *Outbox) ringAll() {
+	o.wakeSleepers()
 	for p := range o.places {
-		if p.driver != nil {
-			p.asleep = false
-			p.bell.Ring()
-		}
+		p.bell.Ring()
 	}
-	o.sleepers = nil
 }
 
 // End makes Append fail with cause, and tells each tracked peer so once it has
@@ -129,10 +125,11 @@ func (p *Place) delivered() bool {
 		return p.written(end)
 	case !p.away():
 		return t.sawEnd
+	case t.Named && t.offered && p.taken < end: // its successor is owed them
 	case t.sawEnd, t.stopped && p.driver != nil, t.left && t.Received >= end:
 		return true
 	}
-	return p.overdue() || t.silent && t.Received >= end
+	return p.overdue() || t.silent && t.Received >= min(end, p.owedTo)
 }
 
 // Drain is the first half of closing, after End. It waits until each peer has
@@ -166,7 +163,7 @@ func (o *Outbox) Finish(ctx context.Context) {
 		case p.track == nil:
 			p.guess.finishing = ctx.Err() == nil
 			p.rouse()
-		case p.driver == nil && (p.track.left || !p.track.sawEnd):
+		case p.track.offered, p.driver == nil && (p.track.left || !p.track.sawEnd):
 			p.giveUp(p.taken)
 		case ctx.Err() != nil && !p.away():
 			p.cutTracked(context.Cause(ctx))

@@ -96,6 +96,9 @@ func (w *world) checkEnds(l, sender *life, r reading) {
 	if calm && w.exact() && l.last && !r.unknown && (sender.waited || w.Mode == "pair") && len(r.numbers)+r.missed != sender.sent {
 		w.t.Errorf("process %d accounts for %d and %d of %d", l.id, len(r.numbers), r.missed, sender.sent)
 	}
+	if successor := l.met[0] != sender.stream && !w.Reverse && w.Mode != "pair"; successor && w.exact() && len(r.numbers) > 0 && r.from > 0 && !w.Named {
+		w.t.Errorf("process %d has missed %d at the start of process %d, without a gap", l.id, r.from, sender.id)
+	}
 	if !l.last || r.unknown {
 		return
 	}
@@ -125,7 +128,7 @@ func (w *world) checkSender(sender *life, done map[int]int) {
 		if somebodyTakes && w.wants(seq) && done[seq] == 0 {
 			w.t.Fatalf("process %d was told that all is taken, and %d is not: %+v\n%s", sender.id, seq, w.schedule, w.history())
 		}
-		if done[seq] > 1 && w.Subscribers == 1 && w.Trouble&^restarts == 0 && !strings.Contains(w.Mode, "retain") {
+		if done[seq] > 1 && w.Subscribers == 1 && w.Trouble&^(restarts|cuts) == 0 && !strings.Contains(w.Mode, "retain") {
 			w.t.Fatalf("message %d of process %d was handled twice: %+v\n%s", seq, sender.id, w.schedule, w.history())
 		}
 	}

@@ -17,7 +17,6 @@ type network struct {
 	latency   time.Duration
 	capacity  int           // bytes in flight in each direction
 	nextFault func() *fault // for a direction of a new connection; nil for none
-	struck    int
 }
 
 // A fault strikes when a direction has delivered so many bytes.
@@ -184,7 +183,6 @@ func (c *conn) Read(p []byte) (int, error) {
 			return 0, io.EOF
 		case f != nil && f.after == 0:
 			c.fault = nil
-			c.host.net.struck++
 			f.strike(c)
 		default:
 			return c.deliver(p), nil

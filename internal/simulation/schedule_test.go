@@ -45,6 +45,7 @@ type schedule struct {
 	Trouble              trouble
 	Reverse, Named       bool
 	ManualAck, Selective bool
+	UntilClose           bool
 	Subscribers, Streams int
 	Messages, Largest    int
 	SendBuffer, Resume   int
@@ -76,7 +77,7 @@ func newSchedule(d *dice) schedule {
 		Mode:    pick(d, "default", "default", "backlog", "backlog", "drop", "retain", "drop+retain", "pair", "pair"),
 		Trouble: pick(d, 0, cuts, cuts, restarts, cuts|freezes, cuts|restarts, restarts|kills, cuts|freezes|restarts|kills, cuts|freezes|restarts|kills),
 		Reverse: d.oneIn(2), Named: d.oneIn(3), ManualAck: d.oneIn(4), Selective: d.oneIn(4),
-		Subscribers: pick(d, 1, 1, 2, 3), Streams: 1, Messages: pick(d, 0, 3, 40, 40, 200), Largest: pick(d, 16, 16, 3000, 3000, 3000, 60_000),
+		Subscribers: pick(d, 1, 1, 2, 3), Streams: 1, Messages: pick(d, 0, 3, 40, 40, 200), Largest: pick(d, 16, 16, 3000, 3000, 60_000, 60_000),
 		SendBuffer: pick(d, 0, 5000, 100_000), Resume: pick(d, 0, 5000, 300_000),
 	}
 	if s.Trouble&(restarts|kills) != 0 {
@@ -85,6 +86,7 @@ func newSchedule(d *dice) schedule {
 	if s.Mode == "pair" {
 		s.Subscribers, s.ManualAck, s.Selective = 1, false, false
 	}
+	s.UntilClose = s.Mode != "pair" && s.Streams == 1 && d.oneIn(2)
 	return s
 }
 
@@ -117,6 +119,6 @@ func (s schedule) faults(d *dice) func() *fault {
 		}
 		left--
 		// The first bytes have the handshake, and a receiver sends few more.
-		return &fault{after: d.below(pick(d, 120, 400, 1500, 1+s.Messages*s.Largest/2)), strike: pick(d, strikes...)}
+		return &fault{after: d.below(pick(d, 120, 400, 1500, 1+s.Messages*s.Largest/2, 1+s.Messages*s.Largest/2)), strike: pick(d, strikes...)}
 	}
 }

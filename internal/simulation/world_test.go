@@ -84,7 +84,9 @@ func (w *world) run() {
 		receivers.Go(func() {
 			for sending.Err() == nil {
 				w.runReceiver(sending, w.spawn(slot, d.fork()))
-				time.Sleep(pick(d, 0, 300*time.Millisecond, 5*time.Second))
+				if time.Sleep(pick(d, time.Millisecond, 300*time.Millisecond, 5*time.Second)); w.Trouble&^cuts == 0 {
+					return // nothing may have made a second life necessary
+				}
 			}
 		})
 	}
@@ -107,7 +109,8 @@ func (w *world) spawn(slot int, d *dice) *life {
 	var stop context.CancelFunc
 	l.ctx, stop = context.WithCancel(w.ctx)
 	l.host = &host{net: w.net, stop: func() { w.note(l, "is stopped"); stop() }, died: func() { w.note(l, "is killed"); stop() }}
-	cfg := socket.Config{Protocol: socket.Sub, Format: filter.Format{Sep: '|'}, Network: l.host, ManualAck: w.ManualAck && slot >= 0}
+	cfg := socket.Config{Protocol: socket.Sub, Format: filter.Format{Sep: '|'}, Network: l.host}
+	cfg.ManualAck, cfg.UntilClose = w.ManualAck && slot >= 0, w.UntilClose && slot >= 0
 	cfg.SendBuffer, cfg.ResumeBytes, cfg.Logger = w.SendBuffer, w.Resume, slog.New(slog.DiscardHandler)
 	cfg.OnEvent = func(e transport.Event) {
 		if e.Kind != transport.Failed {
@@ -222,6 +225,10 @@ func (w *world) receive(ctx context.Context, l *life) {
 	if w.Trouble&freezes != 0 && d.oneIn(3) {
 		nap = d.below(w.Messages + 1)
 	}
+	fatal := -1
+	if w.Trouble&kills != 0 && d.oneIn(4) {
+		fatal = d.below(w.Messages + 1)
+	}
 	var acking sync.WaitGroup
 	defer acking.Wait()
 	l.sock.Loop(func(h *socket.Hand) {
@@ -242,6 +249,12 @@ func (w *world) receive(ctx context.Context, l *life) {
 			}
 			if time.Sleep(work); at == nap {
 				time.Sleep(25 * time.Second)
+			}
+			if at == fatal {
+				time.Sleep(time.Second)
+				w.net.mu.Lock()
+				l.kill(false)
+				w.net.mu.Unlock()
 			}
 			if !w.ManualAck {
 				w.finish(l, at)

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/mangrove-sp/mangrove/internal/outbox"
@@ -34,13 +36,13 @@ func (s *Socket) Shutdown(ctx context.Context) error {
 func (s *Socket) close(ctx context.Context) {
 	s.mu.Lock()
 	s.closing, s.over = true, s.over || s.out == nil
-	s.changed.Broadcast()
-	s.mu.Unlock()
 	// A closed inbox discards input, which a plain peer takes for delivery. If
 	// the links are to be broken anyway, that comes first.
 	if s.in != nil && ctx.Err() == nil {
 		s.in.Close(ErrClosed, false)
 	}
+	s.changed.Broadcast()
+	s.mu.Unlock()
 	// The endpoints stay open meanwhile, since a peer may still come.
 	var final int64
 	if s.out != nil {
@@ -49,7 +51,10 @@ func (s *Socket) close(ctx context.Context) {
 		}
 		s.out.Drain(ctx)
 	}
-	links := s.stopAttaching(ctx)
+	if s.in != nil && ctx.Err() == nil {
+		s.settle(ctx)
+	}
+	links := s.stopAttaching()
 	if s.out != nil {
 		s.out.Drain(ctx) // for a peer that has come at the last moment
 		s.out.Finish(ctx)
@@ -70,21 +75,31 @@ func (s *Socket) close(ctx context.Context) {
 	local.Delete(s.id)
 }
 
-// stopAttaching ends all dialling and listening, and returns the last links.
-// First it waits for senders that have only just lost their links, and don't
-// know what has been taken.
-func (s *Socket) stopAttaching(ctx context.Context) []*link {
+// settle waits for senders that may not know what has been taken: until they have
+// answered a subscriber's goodbye, or have come back after losing their links.
+func (s *Socket) settle(ctx context.Context) {
+	grace := outbox.Grace(s.cfg.StallTimeout)
+	ctx, cancel := context.WithTimeout(ctx, grace)
+	defer cancel()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, x := range s.sessions {
-		if x.awaited && x.source.Untold() {
-			ctx, cancel := context.WithDeadline(ctx, x.since.Add(outbox.Grace(s.cfg.StallTimeout)))
-			for x.awaited && s.changed.Wait(ctx, &s.mu) == nil {
-				continue
-			}
-			cancel()
+	sessions := slices.Collect(maps.Values(s.sessions))
+	for _, x := range sessions {
+		if x.link != nil && s.out == nil {
+			x.link.tracked.Bye(0)
 		}
 	}
+	for _, x := range sessions {
+		for ctx.Err() == nil && (x.link != nil && s.out == nil || x.awaited && x.source.Untold() && time.Since(x.since) < grace) {
+			_ = s.changed.Wait(ctx, &s.mu) // the loop looks at ctx
+		}
+	}
+}
+
+// stopAttaching ends all dialling and listening, and returns the last links.
+func (s *Socket) stopAttaching() []*link {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.cancel()
 	return s.sortedLinks()
 }

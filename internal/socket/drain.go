@@ -22,7 +22,7 @@ func (s *Socket) Drain() {
 	s.draining, s.over = true, true
 	s.in.Drain()
 	for _, x := range s.sessions {
-		s.awaitAnswer(x)
+		s.awaitAnswer(x, time.Now().Add(s.cfg.StallTimeout))
 	}
 	for _, x := range s.last {
 		if x.handedOver {
@@ -44,17 +44,29 @@ func (s *Socket) Drain() {
 }
 
 // awaitAnswer gives a tracked sender a moment to come back, and to say what it
-// will offer again. One that doesn't may have been killed.
-func (s *Socket) awaitAnswer(x *Session) {
-	wait := outbox.Grace(s.cfg.StallTimeout)
+// will offer again. One that doesn't may have been killed. The answer can be
+// behind much data, so the wait goes on while that arrives.
+func (s *Socket) awaitAnswer(x *Session, until time.Time) {
+	heard := func() int64 {
+		if x.link == nil || x.link.kernel == nil {
+			return 0
+		}
+		return x.link.kernel.Heard()
+	}
+	wait, before := outbox.Grace(s.cfg.StallTimeout), heard()
 	if x.link == nil {
 		wait -= time.Since(x.since)
 	}
 	time.AfterFunc(wait, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if x.expected && !x.complete && !s.closing {
+		switch {
+		case !x.expected || x.complete || s.closing:
+		case heard() != before && time.Now().Before(until):
+			s.awaitAnswer(x, until)
+		default:
 			s.conclude(x, errUnanswered)
+			x.source.GiveBack(math.MaxInt64) // nothing may follow the end
 			s.review()
 		}
 	})

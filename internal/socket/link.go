@@ -35,6 +35,7 @@ type link struct {
 	ahead   int
 
 	session *Session
+	place   *outbox.Place
 	number  int64
 	done    chan struct{}
 }

@@ -103,7 +103,7 @@ func (s *Socket) BreakLinks(ctx context.Context) error {
 	links := s.sortedLinks()
 	s.mu.Unlock()
 	for _, l := range links {
-		if l.plain != nil && slices.Contains(broken, l.plain.Place) {
+		if slices.Contains(broken, l.place) {
 			<-l.done // so that WaitPeers no longer counts it
 		}
 	}

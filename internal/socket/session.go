@@ -91,7 +91,7 @@ func (s *Socket) join(l *link) error {
 		return errClosing
 	}
 	elder := s.last[x.lineage]
-	if elder == x || elder != nil && elder.link != nil {
+	if elder == x || elder != nil && elder.link != nil || resumed && s.out == nil {
 		elder = nil
 	}
 	if err := s.joinOutbox(l, x, elder); err != nil {
@@ -112,7 +112,7 @@ func (s *Socket) join(l *link) error {
 		s.last[x.lineage] = x
 	}
 	s.unkeep(x)
-	x.link, l.session, l.peer = l, x, x.Peer
+	x.link, l.session, l.peer, l.place = l, x, x.Peer, x.place
 	x.pipe.Store(&l.pipe)
 	if s.in != nil && (!x.account.Ended || s.isPair()) && !s.draining {
 		s.expect(x, true)
@@ -147,7 +147,8 @@ func (s *Socket) joinOutbox(l *link, x, elder *Session) (err error) {
 	}
 	_, near := local.Load(t.Hello.Stream)
 	place, err = s.out.Track(place, outbox.Terms{
-		Named: l.peer.Name != "", Local: near && s.cfg.Network == nil, MaxSize: t.Hello.MaxSize, Known: t.Known, Received: t.Received, Taken: t.Taken,
+		Named: l.peer.Name != "", Local: near && s.cfg.Network == nil, Beats: l.kernel != nil, MaxSize: t.Hello.MaxSize,
+		Known: t.Known, Received: t.Received, Taken: t.Taken,
 		OnCutOff: func(cause error) { s.report.warn(notice.CutOff, x.endpoint, x.Peer, cause) },
 	}, t, t.Bell)
 	if err != nil {
@@ -189,7 +190,9 @@ func (s *Socket) connect(l *link, x *Session) {
 			}
 		}
 	}
-	t.Connect()
+	if t.Connect(); s.closing && s.out == nil {
+		t.Bye(0)
+	}
 }
 
 // part ends a session with its link, unless a tracked peer may come back.
@@ -204,7 +207,7 @@ func (s *Socket) part(l *link, cause error) {
 	case l.tracked == nil:
 		x.place = nil
 		s.endSource(x, cause)
-	case errors.Is(cause, track.ErrBye), errors.Is(cause, track.ErrLeft):
+	case errors.Is(cause, track.ErrBye), errors.Is(cause, track.ErrLeft) && s.ctx.Err() != nil:
 		if x.place != nil {
 			x.place.Left(outbox.ErrPeerLeft)
 		}
@@ -225,6 +228,9 @@ func (s *Socket) part(l *link, cause error) {
 		if x.place != nil {
 			x.place.Away(cause, parked)
 		}
+		if x.source != nil {
+			x.source.Told(0) // the last receipts may not have arrived
+		}
 		s.keep(x)
 		s.awaitReturn(x, cause)
 	}
@@ -236,7 +242,7 @@ func (s *Socket) awaitReturn(x *Session, cause error) {
 	patience, since := s.cfg.StallTimeout, x.since
 	if x.source == nil {
 		patience = outbox.KeepPlace
-	} else if x.expected || x.source.Untold() {
+	} else if x.expected || x.source.Unsettled() {
 		x.awaited = true
 		s.awaited++
 	}
@@ -339,7 +345,7 @@ var errCrowdedOut = errors.New("the sender was away, and others needed its place
 
 // trimKept makes peers that are away give way to those that are here.
 func (s *Socket) trimKept() {
-	for s.kept.Len() > 0 && s.kept.Len()+len(s.links) > s.cfg.MaxPeers*max(len(s.addrs), 1) {
+	for s.kept.Len() > 0 && (s.kept.Len()+len(s.links)-1)/max(len(s.addrs), 1) >= s.cfg.MaxPeers {
 		x := s.kept.Front().Value.(*Session)
 		s.conclude(x, errCrowdedOut)
 		s.forget(x)

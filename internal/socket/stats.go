@@ -24,10 +24,8 @@ func (s *Socket) Stats() transport.Stats {
 	stats.Traffic = traffic(sent.Counts, received)
 	stats.Discarded, stats.Evicted, stats.CutOff = sent.Discarded, sent.Evicted, sent.CutOff
 	for _, l := range links {
-		if l.plain != nil && s.out != nil {
-			sent.Counts = l.plain.Place.Counts()
-		} else if s.out != nil {
-			sent.Counts = l.tracked.Place.Counts()
+		if l.place != nil {
+			sent.Counts = l.place.Counts()
 		}
 		if l.session.source != nil {
 			received = l.session.source.Counts()

@@ -18,7 +18,7 @@ import (
 // The ways in which a link ends, besides its stream's errors and ErrProtocol.
 var (
 	ErrBye    = errors.New("the peer said goodbye")
-	ErrLeft   = errors.New("this end said goodbye")
+	ErrLeft   = errors.New("this end's goodbye was not answered")
 	ErrSilent = errors.New("the peer has been silent")
 	errClosed = errors.New("the link was closed without a goodbye")
 )
@@ -87,6 +87,9 @@ func JoinOf[P any](account *Account, source *inbox.Source[P]) Join {
 	return Join{account.Known, received, taken}
 }
 
+// answerWithin bounds the writing of a goodbye that answers the peer's.
+const answerWithin = 100 * time.Millisecond
+
 // Run serves the link, and returns why it ended.
 func (l *Link[P]) Run() (cause error) {
 	ended, written := make(chan struct{}), make(chan struct{})
@@ -102,6 +105,13 @@ func (l *Link[P]) Run() (cause error) {
 	} else {
 		for cause = wire.ErrInterrupted; errors.Is(cause, wire.ErrInterrupted); {
 			_, cause = l.Read()
+		}
+	}
+	if errors.Is(cause, ErrBye) {
+		l.Bye(0)
+		select {
+		case <-written:
+		case <-time.After(answerWithin):
 		}
 	}
 	l.Stream.Close(nil)
@@ -132,7 +142,7 @@ func (l *Link[P]) Close(cause error) {
 }
 
 // Bye ends the link for good, with a last receipt. final is the last message of
-// this end's stream. The peer answers by closing.
+// this end's stream. The peer answers in kind.
 func (l *Link[P]) Bye(final int64) {
 	bye := newFrame(kindBye, final)
 	l.bye.CompareAndSwap(nil, &bye)
@@ -180,7 +190,7 @@ func (l *Link[P]) obey(run wire.Run) error {
 	case f.kind == kindRefuse:
 		return refusal(f)
 	case f.kind == kindBye:
-		if l.Source != nil && !l.stopped.Load() {
+		if l.Source != nil && !l.stopped.Load() && l.bye.Load() == nil {
 			l.tell(l.Account.bye(f.n[0]), 0)
 		}
 		return ErrBye
