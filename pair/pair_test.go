@@ -16,7 +16,10 @@ import (
 	"github.com/mangrove-sp/mangrove/pair"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	Overlap(8)
+	goleak.VerifyTestMain(m)
+}
 
 func config(t *testing.T) pair.Config { return pair.Config{Link: LinkFor(t)} }
 

@@ -13,7 +13,10 @@ import (
 	"github.com/mangrove-sp/mangrove/pubsub"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	Overlap(8)
+	goleak.VerifyTestMain(m)
+}
 
 var everywhere = append(slices.Clone(All), "mem")
 

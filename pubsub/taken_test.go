@@ -140,12 +140,26 @@ func TestTheNextSubscriberStartsAtTheFirstUntaken(t *testing.T) {
 			if next = end; end%4 == 0 {
 				sub.Drain()
 				rest, missed := untilEnd(t, sub)
-				if next += len(rest); missed > 0 || len(rest) > 600 || len(rest) > 0 && (rest[0] != end || rest[len(rest)-1] != next-1) {
+				if next += len(rest); missed > 0 || len(rest) > 0 && (rest[0] != end || rest[len(rest)-1] != next-1) {
 					t.Fatalf("after %d, draining missed %d and gave %v", end, missed, rest)
 				}
 			}
 			OK(t, sub.Close())
 		}
+	})
+}
+
+func TestDrainGivesBackWhatWillBeOfferedAgain(t *testing.T) {
+	inBubble(t, func(t *testing.T, url string) {
+		pub := publisher(t, pubsub.Config{Link: Link(), Backlog: true}, url)
+		sub := subscriber(t, config(t), url)
+		OK(t, errors.Join(send(t, pub, 0, 1000, sized(1000)), pub.Flush(Context(t)), receive(t, sub, 0, 1, sized(1000))))
+		sub.Drain()
+		rest, _ := untilEnd(t, sub)
+		if OK(t, sub.Close()); len(rest) > 300 { // the rest of one run
+			t.Errorf("it handed out %d more", len(rest))
+		}
+		OK(t, receive(t, subscriber(t, config(t), url), 1+len(rest), 1000, sized(1000)))
 	})
 }
 

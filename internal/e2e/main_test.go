@@ -5,7 +5,6 @@ package e2e
 import (
 	"bufio"
 	"context"
-	"flag"
 	"fmt"
 	"io"
 	"log"
@@ -51,10 +50,7 @@ func TestMain(m *testing.M) {
 	if err := pki.Write(bin); err != nil {
 		log.Panic(err)
 	}
-	flag.Parse()
-	if parallel := flag.Lookup("test.parallel"); parallel.Value.String() == parallel.DefValue {
-		_ = parallel.Value.Set("12") // most of these tests wait for a timeout or a slow reader
-	}
+	Overlap(16)
 	m.Run()
 }
 

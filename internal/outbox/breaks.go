@@ -39,13 +39,17 @@ func (o *Outbox) Break(ctx context.Context) (aborted []*Place, err error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	target := o.log.End.Seq
-	o.breakCount++
-	o.breaks = slices.DeleteFunc(o.breaks, func(b streamBreak) bool { return b.seq == target || b.seq < o.log.Start() })
-	o.breaks = append(o.breaks, streamBreak{target, o.breakCount})
-	o.ringAll()
+	if !o.breaking || o.breaks[len(o.breaks)-1].seq != target { // or else a cancelled call has made it
+		o.breakCount++
+		o.breaks = slices.DeleteFunc(o.breaks, func(b streamBreak) bool { return b.seq == target || b.seq < o.log.Start() })
+		o.breaks = append(o.breaks, streamBreak{target, o.breakCount})
+		o.ringAll()
+	}
+	o.breaking = true
 	if err := o.flush(ctx, target); err != nil {
 		return nil, err
 	}
+	o.breaking = false
 	aborted = slices.DeleteFunc(o.present(), func(p *Place) bool { return p.guess == nil })
 	o.mu.Unlock()
 	// An abort destroys what is still in the kernel's queue.

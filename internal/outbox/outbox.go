@@ -66,6 +66,7 @@ type Outbox struct {
 
 	breaks                  []streamBreak
 	breakCount, breaksTaken int64
+	breaking                bool // no call has waited for the last one to be delivered
 }
 
 // New returns an empty outbox.

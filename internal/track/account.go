@@ -124,9 +124,10 @@ func (a *Account) broke(n int64) gap {
 	return gap{cause: errBreak}
 }
 
-// bye ends the account of a sender whose last message is final.
-func (a *Account) bye(final int64) (g gap) {
-	if !a.Ended && (a.Known || final > 0) {
+// bye ends the account of a sender whose last message is final. An early one
+// has left before it served the link.
+func (a *Account) bye(final int64, early bool) (g gap) {
+	if !a.Ended && (a.Known || !early) {
 		if g.cause = errBrokeOff; a.Known {
 			g.missed = max(0, final-a.counted)
 		}

@@ -105,7 +105,7 @@ func Refuse(s wire.Stream, cause error) {
 
 // Withdraw is the goodbye of a dialler that closes before its link has started.
 // The listener may have given it a place, and would otherwise wait for it.
-func Withdraw(s wire.Stream) { _ = newFrame(kindBye).writeTo(s) }
+func Withdraw(s wire.Stream) { _ = newFrame(kindBye, 0, 1).writeTo(s) }
 
 func refusal(f frame) error { return fmt.Errorf("the peer refused the link: %q", f.rest) }
 

@@ -191,7 +191,7 @@ func (l *Link[P]) obey(run wire.Run) error {
 		return refusal(f)
 	case f.kind == kindBye:
 		if l.Source != nil && !l.stopped.Load() && l.bye.Load() == nil {
-			l.tell(l.Account.bye(f.n[0]), 0)
+			l.tell(l.Account.bye(f.n[0], f.n[1] != 0), 0)
 		}
 		return ErrBye
 	case f.kind == kindReceipt && l.Place != nil:

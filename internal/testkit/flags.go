@@ -1,0 +1,19 @@
+package testkit
+
+import (
+	"flag"
+	"strconv"
+)
+
+// Overlap runs n tests at once, unless -parallel says otherwise. It is for the
+// TestMain of a package whose tests mostly wait.
+func Overlap(n int) {
+	_ = flag.Set("test.parallel", strconv.Itoa(n)) // the flag exists, and parsing comes later
+}
+
+// Seeded fixes the seed of property tests, unless -rapid.seed gives another.
+func Seeded() {
+	if seed := flag.Lookup("rapid.seed"); seed.Value.String() == "0" {
+		_ = seed.Value.Set("20270102") // it is a valid number
+	}
+}
