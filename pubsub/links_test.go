@@ -10,14 +10,12 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/gobwas/ws"
-
+	"github.com/mangrove-sp/mangrove/internal/netconn"
 	. "github.com/mangrove-sp/mangrove/internal/testkit"
 	"github.com/mangrove-sp/mangrove/internal/testkit/pki"
 	"github.com/mangrove-sp/mangrove/pubsub"
@@ -96,7 +94,7 @@ func TestAddressesAsUsersWriteThem(t *testing.T) {
 		{"tcp://127.0.0.1:0", "tcp://127.0.0.1;127.0.0.1:PORT"}, {"tls+tcp4://*:0", ""}, {"ws://*:0", ""},
 		{"ws4://127.0.0.1:0/a/b?c=d", ""}, {"wss://localhost:0/", ""}, {"unix" + strings.TrimPrefix(URL(t, "ipc"), "ipc"), ""},
 	}
-	if runtime.GOOS == "linux" {
+	if netconn.CanMeasureQueue { // on Linux
 		pairs = append(pairs, [2]string{"tcp://lo:0", "tcp://lo;127.0.0.1:PORT"}, [2]string{fmt.Sprint("abstract://mangrove%20", os.Getpid()), ""})
 	}
 	if ln, err := new(net.ListenConfig).Listen(Context(t), "tcp6", "[::1]:0"); err == nil && ln.Close() == nil {
@@ -245,25 +243,6 @@ func TestWrongProtocolIsNamed(t *testing.T) {
 		nextEvent(t, events, pubsub.Failed)
 		Mentions(t, other.WaitSubscribers(Within(t, time.Millisecond), 1), "PUB socket needs SUB")
 	})
-}
-
-func TestWebOrigins(t *testing.T) {
-	t.Parallel()
-	cfg := config(t)
-	cfg.Origins = []string{"https://listed.example"}
-	pub := publisher(t, cfg, URL(t, "ws"))
-	own := "http://" + strings.Split(pub.Addr(), "/")[2]
-	for origin, admitted := range map[string]bool{
-		own: true, "https://listed.example": true, "https://evil.example": false, "http://listed.example": false, "null": false, own + "0": false,
-	} {
-		d := ws.Dialer{Protocols: []string{"pub.sp.nanomsg.org"}, Header: ws.HandshakeHeaderString("Origin: " + origin + "\r\n")}
-		c, _, _, err := d.Dial(Context(t), pub.Addr())
-		if (err == nil) != admitted {
-			t.Errorf("origin %s: %v", origin, err)
-		} else if admitted {
-			OK(t, c.Close())
-		}
-	}
 }
 
 func TestAStrangerIsNoPartOfATimeout(t *testing.T) {

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"go.nanomsg.org/mangos/v3"
+
 	. "github.com/mangrove-sp/mangrove/internal/testkit"
 	"github.com/mangrove-sp/mangrove/pubsub"
 )
@@ -259,4 +261,15 @@ func TestDropWithRetainLeavesNoPriceStale(t *testing.T) {
 		}
 		balanced(t, pub.Stats())
 	})
+}
+
+// What the kernel still holds is no delivery, even where its queue can't be measured.
+func TestCloseReportsWhatAPlainPeerNeverGot(t *testing.T) {
+	t.Parallel()
+	cfg := config(t)
+	cfg.StallTimeout = 200 * time.Millisecond
+	pub := publisher(t, cfg, URL(t, "tcp"))
+	Greet(t, pub.Addr(), mangos.ProtoSub)
+	OK(t, errors.Join(pub.WaitSubscribers(Context(t), 1), send(t, pub, 0, 350, sized(1000)), pub.Flush(Context(t))))
+	is(t, pub.Close(), pubsub.ErrLost)
 }

@@ -154,8 +154,29 @@ func TestStockErrorsAndOptions(t *testing.T) {
 	l, err := to.NewListener(url, options{mangos.OptionMaxRecvSize: 5, mangos.OptionKeepAliveTime: time.Minute, mangos.OptionNoDelay: true})
 	OK(t, errors.Join(err, l.Listen()))
 	keepAlive, _ := l.GetOption(mangos.OptionKeepAliveTime)
+	readBack := func(set string, value any, get string) any {
+		OK(t, l.SetOption(set, value))
+		value, _ = l.GetOption(get)
+		return value
+	}
+	installed := mangostran.GetTransport("tcp")
+	_, wrongScheme := installed.NewDialer("ipc://x", to)
+	idle, _ := installed.NewListener(url, to)
+	_, notListening := idle.Accept()
+	web := URL(t, "ws")
+	OK(t, to.Listen(web))
+	oldVersion := Connect(t, web)
+	Write(t, oldVersion, []byte("GET /feed HTTP/1.1\r\nHost: h\r\nSec-WebSocket-Version: 10\r\n\r\n"))
+	response, _ := io.ReadAll(oldVersion)
+	Mentions(t, string(response), "HTTP/1.1 400", "Sec-WebSocket-Version: 13")
 	for i, c := range []struct{ got, want any }{
 		{keepAlive, time.Minute},
+		{readBack(mangos.OptionKeepAlive, false, mangos.OptionKeepAliveTime), time.Duration(-1)},
+		{readBack(mangos.OptionKeepAliveTime, time.Second, mangos.OptionKeepAlive), true},
+		{readBack(mangos.OptionNoDelay, false, mangos.OptionNoDelay), true},
+		{wrongScheme, mangos.ErrBadTran},
+		{notListening, mangos.ErrClosed},
+		{open(t, push.NewSocket).Dial(web + "/elsewhere"), mangos.ErrBadProto},
 		{l.SetOption("nonsense", 1), mangos.ErrBadOption},
 		{l.SetOption(mangos.OptionKeepAlive, "yes"), mangos.ErrBadValue},
 		{open(t, req.NewSocket).Dial(url), mangos.ErrBadProto},
@@ -181,7 +202,11 @@ func TestStockPipeProperties(t *testing.T) {
 	NeedLinux(t)
 	from, to, url := open(t, push.NewSocket), open(t, pull.NewSocket), URL(t, "ipc")
 	OK(t, errors.Join(to.ListenOptions(url, options{ipc.OptionIpcSocketPermissions: uint32(0o640), ipc.OptionIpcSocketOwner: os.Geteuid()}), from.Dial(url)))
-	pid, _ := passes(t, from, to).Pipe.GetOption(mangos.OptionPeerPID)
+	pipe := passes(t, from, to).Pipe
+	if _, err := pipe.GetOption("nonsense"); !errors.Is(err, mangos.ErrBadProperty) {
+		t.Errorf("an unknown option: %v", err)
+	}
+	pid, _ := pipe.GetOption(mangos.OptionPeerPID)
 	if info, err := os.Stat(strings.TrimPrefix(url, "ipc://")); err != nil || info.Mode().Perm() != 0o640 || pid != os.Getpid() {
 		t.Errorf("file %v, %v; peer %v", info, err, pid)
 	}
@@ -201,10 +226,11 @@ func TestStockWebSocketSharesItsPort(t *testing.T) {
 	from, to, url := open(t, push.NewSocket), open(t, pull.NewSocket), URL(t, "ws")
 	l, err := to.NewListener(url, nil)
 	OK(t, err)
-	mux, err := l.GetOption(ws.OptionWebSocketMux)
+	OK(t, l.Listen())
+	mux, err := l.GetOption(ws.OptionWebSocketMux) // a program may ask this late
 	OK(t, err)
 	mux.(*http.ServeMux).HandleFunc("/page", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "a page") })
-	OK(t, errors.Join(l.Listen(), from.Dial(url)))
+	OK(t, from.Dial(url))
 	passes(t, from, to)
 	c := Connect(t, url)
 	Write(t, c, []byte("GET /page HTTP/1.0\r\n\r\n"))

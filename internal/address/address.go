@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"runtime"
 	"strconv"
 	"strings"
 )
@@ -20,10 +21,13 @@ type Address struct {
 	Host    string // empty for every interface
 	Port    string
 	Source  string // the local address or interface to dial from
-	Path    string // a socket file, "@" and an abstract name, a request URI or a name
+	Path    string // a socket file, "@" and an abstract name, a URL's path or a name
+	Query   string // of a WebSocket URL, with its "?". It may be secret
 }
 
 const schemes = "tcp://, tls+tcp://, ws://, wss://, ipc://, inproc:// or, for pub/sub, mem://"
+
+var system = runtime.GOOS // another in tests
 
 // Parse parses raw. Its errors never show a password.
 func Parse(raw string) (Address, error) {
@@ -47,7 +51,9 @@ func parse(raw string) (a Address, err error) {
 	case "ipc", "unix":
 		a.Network, a.Path = "unix", rest
 	case "abstract":
-		a.Network = "unix"
+		if a.Network = "unix"; system != "linux" {
+			return a, errors.New("only Linux has abstract sockets; use ipc://")
+		}
 		a.Path, err = url.PathUnescape("@" + rest)
 	case "inproc", "mem":
 		a.Network, a.Path = a.Scheme, rest
@@ -77,14 +83,19 @@ func parseInternet(a Address, rest string) (Address, error) {
 		return a, fmt.Errorf("unknown scheme: %w", ErrScheme)
 	}
 
-	hostPort, path, _ := strings.Cut(rest, "/")
+	rest, _, _ = strings.Cut(rest, "#")
+	hostPort, path := rest, ""
+	if i := strings.IndexAny(rest, "/?"); i >= 0 {
+		hostPort, path = rest[:i], strings.TrimPrefix(rest[i:], "/")
+	}
 	switch {
 	case strings.Contains(hostPort, "@"), strings.Contains(hostPort, ":") && hostPort[0] != '[' && !hasPort(hostPort) && strings.Contains(path, "@"):
 		return a, errors.New("SP has no user names or passwords; use client certificates")
 	case a.WS:
-		a.Path = "/" + path
-		if _, err := url.ParseRequestURI(a.Path); err != nil {
-			return a, errors.New("the path is malformed")
+		a.Path, _, _ = strings.Cut("/"+path, "?")
+		a.Query = path[len(a.Path)-1:]
+		if _, err := url.ParseRequestURI(a.Target()); err != nil || strings.Contains(a.Query, " ") {
+			return a, errors.New("the path or the query is malformed")
 		}
 	case path != "":
 		return a, errors.New("only ws and wss addresses have a path")
@@ -117,7 +128,13 @@ func hasPort(hostPort string) bool {
 // HostPort is the address in the form that package net takes.
 func (a Address) HostPort() string { return net.JoinHostPort(a.Host, a.Port) }
 
-// String returns a URL that can be dialled.
+// Target is what a WebSocket request asks for.
+func (a Address) Target() string { return a.Path + a.Query }
+
+// Key tells apart addresses that differ in any way. It is not for showing.
+func (a Address) Key() string { return a.String() + a.Query }
+
+// String returns a URL that can be dialled, without the query.
 func (a Address) String() string {
 	if a.Scheme == "abstract" {
 		return "abstract://" + url.PathEscape(a.Path[1:])
@@ -139,7 +156,7 @@ func IsRedis(raw string) bool {
 }
 
 // Redact removes what may be secret from a URL, even a malformed one: all
-// before the last @, and the query.
+// before the last @, and the query or fragment.
 func Redact(raw string) string {
 	start := 0
 	if i := strings.Index(raw, "://"); i >= 0 {
@@ -150,6 +167,12 @@ func Redact(raw string) string {
 		return raw
 	}
 	rest := raw[start:]
-	rest, _, _ = strings.Cut(rest[strings.LastIndex(rest, "@")+1:], "?")
-	return raw[:start] + rest
+	from, to := strings.LastIndex(rest, "@")+1, len(rest)
+	if i := strings.IndexAny(rest, "?#"); i >= 0 {
+		to = i
+	}
+	if from > to { // the secret may be on either side
+		return raw[:start] + "…"
+	}
+	return raw[:start] + rest[from:to]
 }

@@ -4,8 +4,10 @@ package compat
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
+	"math"
 	"strings"
 	"sync"
 	"time"
@@ -22,7 +24,7 @@ import (
 // New returns a drop-in socket. Its bodies are whole and its patterns are
 // prefixes, as in stock mangos.
 func New(cfg socket.Config) (mangos.Socket, error) {
-	cfg.Format.Raw = true
+	cfg.Format.Raw, cfg.Standby = true, cfg.Protocol.Self == cfg.Protocol.Peer
 	s, err := socket.New(cfg)
 	if err != nil {
 		return nil, err
@@ -30,7 +32,7 @@ func New(cfg socket.Config) (mangos.Socket, error) {
 	return &dropIn{
 		Socket: s.Mangos(), s: s,
 		deadlines: map[string]time.Duration{mangos.OptionSendDeadline: 0, mangos.OptionRecvDeadline: 0},
-		queueLen:  map[string]int{mangos.OptionReadQLen: 128, mangos.OptionWriteQLen: 128},
+		numbers:   map[string]int{mangos.OptionReadQLen: 128, mangos.OptionWriteQLen: 128, mangos.OptionTTL: 8},
 	}, nil
 }
 
@@ -41,7 +43,8 @@ type dropIn struct {
 
 	mu        sync.Mutex // guards all below
 	deadlines map[string]time.Duration
-	queueLen  map[string]int // recorded and without effect: our buffers count bytes
+	numbers   map[string]int // recorded and without effect: our buffers count bytes, and hops are not counted
+	hook      mangos.PipeEventHook
 }
 
 func private(url string) string {
@@ -80,16 +83,28 @@ func (d publicDialer) Address() string {
 	return strings.TrimPrefix(d.Dialer.Address(), endpoint.Scheme)
 }
 
-func (p *dropIn) SetPipeEventHook(hook mangos.PipeEventHook) mangos.PipeEventHook {
-	if hook == nil {
-		return p.Socket.SetPipeEventHook(nil)
+func (p *dropIn) SetPipeEventHook(hook mangos.PipeEventHook) (old mangos.PipeEventHook) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if old, p.hook = p.hook, hook; hook == nil {
+		p.Socket.SetPipeEventHook(nil)
+	} else {
+		p.Socket.SetPipeEventHook(func(e mangos.PipeEvent, pipe mangos.Pipe) { hook(e, publicPipe{pipe}) })
 	}
-	return p.Socket.SetPipeEventHook(func(e mangos.PipeEvent, pipe mangos.Pipe) { hook(e, publicPipe{pipe}) })
+	return old
 }
 
+// A publicPipe is a value, so that two for one pipe are equal.
 type publicPipe struct{ mangos.Pipe }
 
 func (p publicPipe) Address() string { return strings.TrimPrefix(p.Pipe.Address(), endpoint.Scheme) }
+
+func (p publicPipe) Dialer() mangos.Dialer {
+	if d := p.Pipe.Dialer(); d != nil {
+		return publicDialer{d}
+	}
+	return nil
+}
 
 func (p *dropIn) Close() error {
 	if p.s.Closing() {
@@ -163,13 +178,13 @@ func (p *dropIn) RecvMsg() (*mangos.Message, error) {
 func (p *dropIn) GetOption(name string) (any, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	switch name {
-	case mangos.OptionRaw:
+	switch {
+	case name == mangos.OptionRaw:
 		return false, nil
-	case mangos.OptionSendDeadline, mangos.OptionRecvDeadline:
+	case name == mangos.OptionSendDeadline, name == mangos.OptionRecvDeadline:
 		return p.deadlines[name], nil
-	case mangos.OptionReadQLen, mangos.OptionWriteQLen:
-		return p.queueLen[name], nil
+	case name == mangos.OptionReadQLen, name == mangos.OptionWriteQLen, name == mangos.OptionTTL && p.Info() == socket.Pair1:
+		return p.numbers[name], nil
 	}
 	return p.Socket.GetOption(name)
 }
@@ -180,9 +195,11 @@ func (p *dropIn) SetOption(name string, value any) error {
 	var ok bool
 	switch {
 	case name == mangos.OptionSendDeadline, name == mangos.OptionRecvDeadline:
-		ok = store(p.deadlines, name, value)
+		ok = store(p.deadlines, name, value, math.MinInt64, math.MaxInt64)
 	case name == mangos.OptionReadQLen, name == mangos.OptionWriteQLen:
-		ok = store(p.queueLen, name, value)
+		ok = store(p.numbers, name, value, 0, math.MaxInt)
+	case name == mangos.OptionTTL && p.Info() == socket.Pair1:
+		ok = store(p.numbers, name, value, 1, 255)
 	case (name == mangos.OptionSubscribe || name == mangos.OptionUnsubscribe) && p.Info() == socket.Sub:
 		ok = p.subscribe(value, name == mangos.OptionSubscribe)
 	default:
@@ -194,9 +211,9 @@ func (p *dropIn) SetOption(name string, value any) error {
 	return nil
 }
 
-func store[T any](options map[string]T, name string, value any) bool {
+func store[T cmp.Ordered](options map[string]T, name string, value any, least, most T) bool {
 	v, ok := value.(T)
-	if ok {
+	if ok = ok && least <= v && v <= most; ok {
 		options[name] = v
 	}
 	return ok

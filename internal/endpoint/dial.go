@@ -51,7 +51,7 @@ func (d *dialer) connect() (*Arrival, error) {
 	case d.addr.Network == "unix":
 		raw, err = netconn.DialIPC(ctx, d.addr.Path)
 	default:
-		raw, err = d.dialTCP(ctx)
+		raw, err = d.dialTCP(ctx, s)
 	}
 	if err != nil {
 		d.declined = false
@@ -60,16 +60,34 @@ func (d *dialer) connect() (*Arrival, error) {
 	return d.shake(ctx, raw, s, nil)
 }
 
-func (d *dialer) dialTCP(ctx context.Context) (net.Conn, error) {
-	var nd net.Dialer
+func (d *dialer) dialTCP(ctx context.Context, s Settings) (_ net.Conn, err error) {
+	var local net.Addr
 	if source := d.addr.Source; source != "" && source != "*" {
-		local, err := net.ResolveTCPAddr(d.addr.Network, net.JoinHostPort(hostOfInterface(source, d.addr.Network), "0"))
+		local, err = net.ResolveTCPAddr(d.addr.Network, net.JoinHostPort(hostOfInterface(source, d.addr.Network), "0"))
 		if err != nil {
 			return nil, fmt.Errorf("source address: %w", err)
 		}
-		nd.LocalAddr = local
 	}
-	return nd.DialContext(ctx, d.addr.Network, d.addr.HostPort())
+	return netconn.DialTCP(ctx, d.addr.Network, d.addr.HostPort(), local, s.buffer())
+}
+
+// A standby goes on dialling a pair that has a peer. mangos dials no more if a Dial
+// that waits has failed, but does after a pipe has ended, so it is given one.
+type standby struct {
+	mangos.TranDialer
+	e     *endpoint
+	tried bool
+}
+
+func (s *standby) Dial() (mangos.TranPipe, error) {
+	p, err := s.TranDialer.Dial()
+	first := !s.tried
+	if s.tried = true; first && errors.Is(err, ErrHasPeer) {
+		if release, ok := s.e.owner.Enlist(); ok {
+			return newPipe(new(Arrival), false, release), nil
+		}
+	}
+	return p, err
 }
 
 // dialFailed reports an attempt and returns the error for mangos, which

@@ -70,15 +70,19 @@ func (t transport) Scheme() string { return t.scheme }
 
 func (t transport) NewDialer(url string, sock mangos.Socket) (mangos.TranDialer, error) {
 	e, err := t.newEndpoint(url, sock)
+	var d mangos.TranDialer = &dialer{endpoint: e}
 	switch {
 	case err != nil:
 		return nil, err
 	case e.addr.Network == "inproc":
-		return newInprocDialer(e, sock)
+		d, err = newInprocDialer(e, sock)
 	case e.addr.Port == "0":
 		return nil, errors.New("port 0 can't be dialled; use the port that the listener reports")
 	}
-	return &dialer{endpoint: e}, nil
+	if e.settings().Standby {
+		d = &standby{TranDialer: d, e: e}
+	}
+	return d, err
 }
 
 func (t transport) NewListener(url string, sock mangos.Socket) (mangos.TranListener, error) {
@@ -103,6 +107,9 @@ type endpoint struct {
 }
 
 func (t transport) newEndpoint(url string, sock mangos.Socket) (*endpoint, error) {
+	if !strings.HasPrefix(url, t.scheme+"://") {
+		return nil, mangos.ErrBadTran
+	}
 	addr, err := address.Parse(strings.TrimPrefix(url, Scheme))
 	if err != nil {
 		return nil, err

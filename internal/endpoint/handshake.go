@@ -23,12 +23,13 @@ import (
 
 // An Arrival is a connection that has finished its handshake.
 type Arrival struct {
-	Stream    wire.Stream
+	Stream    wire.Stream  // nil if the pipe is only to be closed
 	Conn      *stream.Conn // the same, unless the peer is in this process
 	Peer      *Peer
 	Limit     int
 	Agreement *track.Agreement // nil on a plain link
 	tls       *tls.ConnectionState
+	web       bool
 }
 
 // A handshake turns a connection into a stream: TLS if the scheme has it, then
@@ -44,9 +45,9 @@ type handshake struct {
 
 // shake closes raw on failure.
 func (e *endpoint) shake(ctx context.Context, raw net.Conn, s Settings, seat *seat) (*Arrival, error) {
-	h := &handshake{endpoint: e, s: s, seat: seat, kernel: netconn.New(raw), Arrival: Arrival{Limit: s.MaxSize, Peer: &Peer{Addr: e.peerAddr(raw)}}}
+	h := &handshake{endpoint: e, s: s, seat: seat, kernel: netconn.New(raw), Arrival: Arrival{web: e.addr.WS, Limit: s.MaxSize, Peer: &Peer{Addr: e.peerAddr(raw)}}}
 	h.bytes = h.kernel
-	h.kernel.KeepAlive(s.keepAlive, s.keepAliveTime)
+	h.kernel.KeepAlive(s.keepAlive)
 	hangUp := sync.OnceFunc(func() { _ = raw.Close() }) // a second caller waits until the descriptor is gone
 	stop := context.AfterFunc(ctx, func() {
 		_ = raw.SetReadDeadline(netconn.LongAgo)
@@ -198,7 +199,7 @@ func (h *handshake) dial() error {
 		}
 	}
 	if h.addr.WS {
-		upgraded, err := ws.Dial(h.bytes, net.JoinHostPort(h.serverName(), h.addr.Port), h.addr.Path, h.proto, h.Limit, h.s.Track)
+		upgraded, err := ws.Dial(h.bytes, net.JoinHostPort(h.serverName(), h.addr.Port), h.addr.Target(), h.proto, h.Limit, h.s.Track)
 		if err == nil && h.s.Track && !upgraded.Tracked && h.owner.Vet(h.Peer) != nil {
 			err = errDeclined // it is refused on the next connection, before the listener counts it
 		}
@@ -253,17 +254,16 @@ func (h *handshake) accept() error {
 }
 
 func (h *handshake) upgrade() error {
-	server := ws.Server{Proto: h.proto, Path: h.addr.Path, Origins: h.s.Origins, Limit: h.Limit, Track: h.s.Track, Admit: func() (int, error) {
+	server := ws.Server{Proto: h.proto, Path: h.addr.Path, Admits: h.admitsOrigin, Limit: h.Limit, Track: h.s.Track}
+	server.PingEvery = min(h.s.StallTimeout, 10*time.Second)
+	server.Admit = func() (int, error) {
 		if err := h.owner.Vet(h.Peer); err != nil {
 			return http.StatusForbidden, err
 		}
 		return http.StatusConflict, h.seat.take()
-	}}
+	}
 	if _, served := h.kernel.Conn.(*hijacked); served {
 		server.Path = ""
-	}
-	if !h.s.checkOrigin {
-		server.Origins = []string{"*"}
 	}
 	upgraded, err := server.Accept(h.bytes)
 	if err != nil {

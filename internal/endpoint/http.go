@@ -6,11 +6,13 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"strings"
+	"net/url"
+
+	"github.com/mangrove-sp/mangrove/internal/ws"
 )
 
 // GetOption adds the two options by which a stock program shares a WebSocket
-// listener's port with other HTTP handlers. It asks for them before Listen.
+// listener's port with other HTTP handlers.
 func (l *listener) GetOption(name string) (any, error) {
 	if !l.addr.WS || name != optionMux && name != optionHandler {
 		return l.options.GetOption(name)
@@ -22,21 +24,44 @@ func (l *listener) GetOption(name string) (any, error) {
 		return http.Handler(l), nil
 	}
 	if l.mux == nil {
-		path, _, _ := strings.Cut(l.addr.Path, "?")
 		l.mux = http.NewServeMux()
-		l.mux.Handle(path, l)
+		l.mux.Handle((&url.URL{Path: ws.Path(l.addr.Path)}).EscapedPath(), l)
 	}
 	return l.mux, nil
 }
 
-func (l *listener) serveMux(ln net.Listener, s Settings) {
-	if l.addr.TLS {
-		ln = tls.NewListener(ln, s.TLS)
+// route gives a new connection to the handshake or, once there is a mux, to an
+// HTTP server.
+func (l *listener) route(raw net.Conn) {
+	l.mu.Lock()
+	mux := l.mux
+	l.mu.Unlock()
+	if mux == nil {
+		l.welcome(raw)
+		return
 	}
-	server := http.Server{Handler: l.mux, ReadHeaderTimeout: s.HandshakeTimeout}
-	_ = server.Serve(ln) // it ends when Close closes ln
-	_ = server.Close()
+	s := l.settings()
+	if l.toMux == nil {
+		l.toMux = newDoor[net.Conn](l.ctx)
+		server, ln := http.Server{Handler: mux, ReadHeaderTimeout: s.HandshakeTimeout}, webListener{l.toMux, raw.LocalAddr()}
+		l.work.Go(func() {
+			_ = server.Serve(ln) // it ends with the listener
+			_ = server.Close()
+		})
+	}
+	if l.addr.TLS {
+		raw = tls.Server(raw, s.TLS)
+	}
+	l.toMux.offer(raw)
 }
+
+type webListener struct {
+	*door[net.Conn]
+	addr net.Addr
+}
+
+func (w webListener) Addr() net.Addr { return w.addr }
+func (w webListener) Close() error   { w.cancel(); return nil }
 
 // ServeHTTP takes the connection back from an HTTP server and gives it the
 // same handshake as any other.

@@ -144,13 +144,13 @@ func (p inprocPipe) Close() error {
 
 type inprocListener struct {
 	mangos.TranListener
-	*door
+	*door[mangos.TranPipe]
 	e *endpoint
 }
 
 func newInprocListener(e *endpoint, sock mangos.Socket) (mangos.TranListener, error) {
 	l, err := inproc.Transport.NewListener(e.addr.String(), sock)
-	return &inprocListener{l, newDoor(e.owner), e}, err
+	return &inprocListener{l, newDoor[mangos.TranPipe](e.owner.Context()), e}, err
 }
 
 func (l *inprocListener) Listen() error {

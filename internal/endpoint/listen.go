@@ -20,21 +20,23 @@ import (
 // delays nobody. It is safe for concurrent use.
 type listener struct {
 	*endpoint
-	*door
+	*door[mangos.TranPipe]
 	work   sync.WaitGroup
 	budget *stream.Budget
+	toMux  *door[net.Conn] // the accepting goroutine's
 
-	mu       sync.Mutex // guards all below
-	url      string
-	peers    map[sitter]int // and their connections
-	pending  list.List      // of context.CancelCauseFunc, one a handshake, oldest first
-	mux      *http.ServeMux // set once a stock program has asked for it
-	embedded bool           // a stock program serves this listener from its own HTTP server
+	mu        sync.Mutex // guards all below
+	url       string
+	peers     map[sitter]int // and their connections
+	pending   list.List      // of context.CancelCauseFunc, one a handshake, oldest first
+	mux       *http.ServeMux // set once a stock program has asked for it
+	listening bool
+	embedded  bool // a stock program serves this listener from its own HTTP server
 }
 
 func newListener(e *endpoint) *listener {
 	return &listener{
-		endpoint: e, peers: map[sitter]int{}, door: newDoor(e.owner),
+		endpoint: e, peers: map[sitter]int{}, door: newDoor[mangos.TranPipe](e.owner.Context()),
 		url: e.addr.String(), budget: stream.NewBudget(e.settings().StallTimeout),
 	}
 }
@@ -53,11 +55,8 @@ func (l *listener) Listen() error {
 	if err != nil {
 		return err
 	}
-	if l.mux != nil {
-		l.work.Go(func() { l.serveMux(ln, s) })
-	} else {
-		l.work.Go(func() { l.acceptLoop(ln) })
-	}
+	l.listening = true
+	l.work.Go(func() { l.acceptLoop(ln) })
 	l.work.Go(func() {
 		<-l.ctx.Done()
 		_ = ln.Close()
@@ -80,7 +79,7 @@ func (l *listener) bind(s Settings) (net.Listener, error) {
 		return nil, errors.New("only a dialler has a source address")
 	}
 	a.Host = hostOfInterface(a.Host, a.Network)
-	ln, err := new(net.ListenConfig).Listen(l.ctx, a.Network, a.HostPort())
+	ln, err := netconn.ListenTCP(l.ctx, a.Network, a.HostPort(), s.buffer())
 	if err != nil {
 		return nil, err
 	}
@@ -98,7 +97,7 @@ func (l *listener) acceptLoop(ln net.Listener) {
 		raw, err := ln.Accept()
 		if err == nil {
 			pause = shortest
-			l.welcome(raw)
+			l.route(raw)
 			continue
 		}
 		if l.ctx.Err() != nil {
@@ -174,36 +173,14 @@ func (l *listener) welcome(raw net.Conn) {
 	}()
 }
 
-// A door passes a listener's pipes to mangos.
-type door struct {
-	ctx    context.Context
-	cancel context.CancelFunc
-	pipes  chan mangos.TranPipe
-}
-
-func newDoor(owner Owner) *door {
-	d := &door{pipes: make(chan mangos.TranPipe)}
-	d.ctx, d.cancel = context.WithCancel(owner.Context())
-	return d
-}
-
-func (d *door) offer(p mangos.TranPipe) {
-	select {
-	case d.pipes <- p:
-	case <-d.ctx.Done():
-		_ = p.Close()
-	}
-}
-
-// Accept fails only when the listener is closed, because mangos sleeps after
-// any other error.
-func (d *door) Accept() (mangos.TranPipe, error) {
-	select {
-	case p := <-d.pipes:
-		return p, nil
-	case <-d.ctx.Done():
+func (l *listener) Accept() (mangos.TranPipe, error) {
+	l.mu.Lock()
+	open := l.listening || l.embedded
+	l.mu.Unlock()
+	if !open {
 		return nil, mangos.ErrClosed
 	}
+	return l.door.Accept()
 }
 
 func (l *listener) Address() string {

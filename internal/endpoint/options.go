@@ -32,20 +32,30 @@ const (
 // Settings are those fields of transport.Link that concern an endpoint, and
 // what only mangos options can say.
 type Settings struct {
-	TLS                            *tls.Config
-	Origins                        []string
-	IPC                            netconn.IPC
-	MaxSize, MaxPeers              int
-	OnePeer                        bool    // a pair's
+	TLS               *tls.Config
+	Origins           []string
+	IPC               netconn.IPC
+	MaxSize, MaxPeers int
+	OnePeer           bool // a pair's
+	Standby           bool // a pair that is turned away keeps dialling, even if Dial waits
+	// The kernel's buffers for any link, unless that is 0, and for a plain one.
+	Buffer, PlainBuffer            int
 	Track                          bool    // offer and accept tracked links
 	Deaf                           bool    // the socket receives no messages
 	Network                        Network // nil for TCP
 	HandshakeTimeout, StallTimeout time.Duration
 
-	keepAlive     bool
-	keepAliveTime time.Duration
-	noDelay       bool
-	checkOrigin   bool
+	keepAlive   time.Duration
+	checkOrigin bool
+}
+
+// buffer is the size to give the kernel's buffers before connecting, or 0 to let
+// it fit them to the link. A link that turns out plain is capped afterwards.
+func (s Settings) buffer() int {
+	if s.Track {
+		return s.Buffer
+	}
+	return s.PlainBuffer
 }
 
 // A Network carries the connections of tcp addresses, in a simulation.
@@ -84,7 +94,7 @@ func bind[T any](field *T) option {
 func newOptions(addr address.Address, initial Settings) *options {
 	o := &options{current: initial}
 	s := &o.current
-	s.keepAlive, s.noDelay, s.checkOrigin, s.IPC.UID, s.IPC.GID = true, true, true, -1, -1
+	s.checkOrigin, s.IPC.UID, s.IPC.GID = true, -1, -1
 	o.byName = map[string]option{mangos.OptionMaxRecvSize: bind(&s.MaxSize)}
 	if addr.Network == "unix" {
 		mode := bind(&s.IPC.Mode)
@@ -100,9 +110,15 @@ func newOptions(addr address.Address, initial Settings) *options {
 		o.byName[optionPipeInput], o.byName[optionPipeOutput] = bind(&s.IPC.PipeInput), bind(&s.IPC.PipeOutput)
 		return o
 	}
-	o.byName[mangos.OptionKeepAlive] = bind(&s.keepAlive)
-	o.byName[mangos.OptionKeepAliveTime] = bind(&s.keepAliveTime)
-	o.byName[mangos.OptionNoDelay] = bind(&s.noDelay) // recorded and without effect, as in stock mangos
+	o.byName[mangos.OptionKeepAliveTime] = bind(&s.keepAlive)
+	o.byName[mangos.OptionKeepAlive] = option{func() any { return s.keepAlive >= 0 }, func(value any) bool {
+		on, ok := value.(bool)
+		if ok {
+			s.keepAlive = map[bool]time.Duration{false: -1}[on]
+		}
+		return ok
+	}}
+	o.byName[mangos.OptionNoDelay] = option{func() any { return true }, bind(new(bool)).set} // always on, as in stock mangos
 	if addr.TLS || addr.WS {
 		o.byName[mangos.OptionTLSConfig] = bind(&s.TLS)
 	}

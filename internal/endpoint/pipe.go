@@ -82,7 +82,9 @@ func (p *pipe) Close() error {
 			p.out.Refuse(mangos.ErrClosed)
 			_ = p.out.Flush(ctx) // a stock socket has no way to report a loss
 		}
-		p.Stream.Close(nil)
+		if p.Stream != nil {
+			p.Stream.Close(nil)
+		}
 		p.release()
 	})
 	return nil
@@ -112,5 +114,8 @@ func (p *pipe) GetOption(name string) (any, error) {
 			return id, nil
 		}
 	}
-	return nil, mangos.ErrBadOption
+	if p.web { // the stock transports differ in this
+		return nil, mangos.ErrBadOption
+	}
+	return nil, mangos.ErrBadProperty
 }

@@ -2,11 +2,13 @@ package interop
 
 import (
 	"errors"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
 
 	"go.nanomsg.org/mangos/v3"
+	stockpair "go.nanomsg.org/mangos/v3/protocol/pair"
 
 	. "github.com/mangrove-sp/mangrove/internal/testkit"
 	"github.com/mangrove-sp/mangrove/pair"
@@ -54,6 +56,10 @@ func TestDropInsDeliverABurstAndClose(t *testing.T) {
 func TestDropInsFeelLikeStockOnes(t *testing.T) {
 	t.Parallel()
 	p, s, lonely := dropIn(t, pubsub.NewPubSocket), dropIn(t, pubsub.NewSubSocket), dropIn(t, pair.NewSocket)
+	pair1 := dropIn(t, pair.Config{Pair1: true}.NewSocket)
+	if kind := reflect.TypeOf(p).Kind(); kind != reflect.Pointer {
+		t.Errorf("a drop-in is a %v", kind)
+	}
 	l, err := s.NewListener("tcp://127.0.0.1:0", nil)
 	OK(t, errors.Join(err, l.Listen()))
 	d, err := p.NewDialer(l.Address(), nil)
@@ -78,6 +84,10 @@ func TestDropInsFeelLikeStockOnes(t *testing.T) {
 		{s.SetOption(mangos.OptionUnsubscribe, "never"), mangos.ErrBadValue},
 		{s.SetOption(mangos.OptionUnsubscribe, []byte("ab")), nil},
 		{p.SetOption(mangos.OptionSubscribe, ""), mangos.ErrBadOption},
+		{p.SetOption(mangos.OptionWriteQLen, -1), mangos.ErrBadValue},
+		{lonely.SetOption(mangos.OptionTTL, 3), mangos.ErrBadOption},
+		{pair1.SetOption(mangos.OptionTTL, 3), nil},
+		{pair1.SetOption(mangos.OptionTTL, 256), mangos.ErrBadValue},
 		{p.Dial("nonsense://x"), mangos.ErrBadTran},
 		{p.Close(), nil},
 		{p.Close(), mangos.ErrClosed},
@@ -91,4 +101,31 @@ func TestDropInsFeelLikeStockOnes(t *testing.T) {
 	url := URL(t, "inproc")
 	OK(t, errors.Join(lonely.Listen(url), dropIn(t, pair.Config{Link: Link()}.NewSocket).Dial(url)))
 	defer lonely.Close()
+}
+
+func TestAStandbyTakesOverFromABusyDropIn(t *testing.T) {
+	Each(t, []string{"tcp", "ipc", "ws", "inproc"}, func(t *testing.T, url string) {
+		quiet := pair.Config{Link: pair.Link{Logger: Link().Logger}}
+		listener := dropIn(t, quiet.NewSocket)
+		OK(t, listener.Listen(url))
+		passes := func(from, to mangos.Socket, text string) {
+			t.Helper()
+			OK(t, from.Send([]byte(text)))
+			if body, err := to.Recv(); err != nil || string(body) != text {
+				t.Fatalf("got %q, %v; want %q", body, err, text)
+			}
+		}
+		active := dropIn(t, quiet.NewSocket)
+		OK(t, active.Dial(url))
+		passes(active, listener, "first")
+		for _, kind := range []func() (mangos.Socket, error){stockpair.NewSocket, quiet.NewSocket, quiet.NewSocket} {
+			standby := dropIn(t, kind)
+			OK(t, standby.Dial(url))
+			passes(listener, active, "still the same")
+			OK(t, active.Close())
+			passes(standby, listener, "taking over")
+			passes(listener, standby, "welcome")
+			active = standby
+		}
+	})
 }

@@ -238,3 +238,29 @@ func TestFragmentedWebSocketMessages(t *testing.T) {
 		OK(t, errors.Join(err, Is(body, n, size)))
 	}
 }
+
+func TestNNGTakesALargeWebSocketMessage(t *testing.T) {
+	url, payload := strings.TrimSuffix(URL(t, "ws"), "/feed"), Payload(1, 3<<20) // nng then asks for an empty target
+	p, err := pubsub.Config{Link: Link(), Raw: true}.NewPublisher(Context(t), url)
+	OK(t, err)
+	defer p.Close()
+	theirs := Start(t, exec.CommandContext(t.Context(), Need(t, "nngcat", "nng-utils"), "--sub", "--connect", url, "--raw", "--count", "1", "--recv-maxsz", "0"))
+	OK(t, errors.Join(p.WaitSubscribers(Context(t), 1), p.Publish(Context(t), "", payload)))
+	theirs.Exits(t, 0)
+	OK(t, Is([]byte(theirs.Out.String()), 1, len(payload)))
+}
+
+func TestNanomsgIsNotPinged(t *testing.T) {
+	cfg := pubsub.Config{Link: Link()}
+	cfg.StallTimeout = 10 * time.Millisecond
+	p, err := cfg.NewPublisher(Context(t), URL(t, "ws"))
+	OK(t, err)
+	defer p.Close()
+	theirs := Start(t, exec.CommandContext(t.Context(), Need(t, "nanocat", "nanomsg-utils"), "--sub", "--connect", p.Addr(), "--quoted"))
+	OK(t, p.WaitSubscribers(Context(t), 1))
+	time.Sleep(10 * cfg.StallTimeout) // the span in which pings would come
+	OK(t, p.Publish(Context(t), "t", []byte("only")))
+	if theirs.Out.Await(t, "only"); theirs.Out.String() != "\"t|only\"\n" {
+		t.Errorf("it printed %q", &theirs.Out)
+	}
+}

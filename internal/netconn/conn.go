@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"net"
 	"os"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -47,9 +48,9 @@ func New(c net.Conn) *Conn {
 func (c *Conn) IsTCP() bool { return c.tcp != nil }
 
 // KeepAlive probes an idle link at the given interval, or for 0 so as to give
-// up after VanishAfter. As with all tuning here, a link works without it.
-func (c *Conn) KeepAlive(on bool, interval time.Duration) {
-	probes := net.KeepAliveConfig{Enable: on && interval >= 0, Idle: VanishAfter / 3, Interval: VanishAfter / 6, Count: 4}
+// up after VanishAfter, or if it is negative not at all. As with all tuning here, a link works without it.
+func (c *Conn) KeepAlive(interval time.Duration) {
+	probes := net.KeepAliveConfig{Enable: interval >= 0, Idle: VanishAfter / 3, Interval: VanishAfter / 6, Count: 4}
 	if interval > 0 {
 		probes.Idle, probes.Interval = interval, interval
 	}
@@ -163,7 +164,7 @@ func (c *Conn) TryWrite(head, tail []byte) (total int) {
 
 func (c *Conn) wrote(n int, err error) {
 	c.written.Add(int64(n))
-	if err != nil && !errors.Is(err, syscall.EPIPE) && !errors.Is(err, net.ErrClosed) && !errors.Is(err, os.ErrDeadlineExceeded) {
+	if err != nil && !IsBrokenPipe(err) && !errors.Is(err, net.ErrClosed) && !errors.Is(err, os.ErrDeadlineExceeded) {
 		broken := err
 		c.broken.CompareAndSwap(nil, &broken)
 	}
@@ -193,8 +194,17 @@ func (c *Conn) control(f func(fd int)) {
 
 // IsHangUp reports whether err says that the peer closed the connection.
 func IsHangUp(err error) bool {
-	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
-		errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || IsReset(err) || IsBrokenPipe(err)
+}
+
+// IsReset reports whether the peer has reset the connection.
+func IsReset(err error) bool { return isAny(err, resets) }
+
+// IsBrokenPipe reports whether a write has found its reader gone.
+func IsBrokenPipe(err error) bool { return isAny(err, brokenPipes) }
+
+func isAny(err error, kinds []error) bool {
+	return slices.ContainsFunc(kinds, func(kind error) bool { return errors.Is(err, kind) })
 }
 
 // LongAgo is a deadline that has passed.

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"net"
 	"os"
+	"runtime"
 	"strings"
 	"syscall"
 
@@ -43,7 +44,7 @@ func ListenIPC(ctx context.Context, path string, s IPC) (net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	if strings.HasPrefix(path, "@") {
+	if strings.HasPrefix(path, "@") && runtime.GOOS == "linux" {
 		return abstractListener{ln, s.Mode}, nil
 	}
 

@@ -1,4 +1,4 @@
-//go:build !linux
+//go:build !linux || portable
 
 package netconn
 
@@ -6,9 +6,6 @@ import "time"
 
 // CanMeasureQueue says whether Queued knows anything.
 const CanMeasureQueue = false
-
-// pollHungUp adds nothing here: poll always reports POLLHUP.
-const pollHungUp = 0
 
 // Queued is unknown here.
 func (*Conn) Queued() int { return 0 }

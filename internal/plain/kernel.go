@@ -6,7 +6,6 @@ import (
 	"io"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/mangrove-sp/mangrove/internal/await"
@@ -21,7 +20,10 @@ var vanishAfter = netconn.VanishAfter // shorter in tests
 type kernel struct {
 	*stream.Conn
 	ipc         bool
+	greeting    int64 // bytes written before any message
+	pinged      bool  // something is written even on an idle link
 	finishing   atomic.Bool
+	answered    atomic.Bool // the peer has ended its side
 	once        sync.Once
 	undelivered atomic.Int64 // as found when the link ended
 	watching    atomic.Bool
@@ -34,7 +36,7 @@ type kernel struct {
 func OverKernel(c *stream.Conn, sends bool, tcpBuffer int) Line {
 	// This leaves room under Linux's default maximum for Abort to raise it.
 	const ipcBuffer = 160 << 10
-	k := &kernel{Conn: c, ipc: c.Framing() == stream.IPC}
+	k := &kernel{Conn: c, ipc: c.Framing() == stream.IPC, greeting: c.Written()}
 	if k.ipc {
 		c.Kernel.SetBuffers(ipcBuffer)
 	} else {
@@ -43,6 +45,10 @@ func OverKernel(c *stream.Conn, sends bool, tcpBuffer int) Line {
 	c.Kernel.ResetOnClose(sends)
 	k.watchdog = time.AfterFunc(vanishAfter, k.checkHost)
 	k.watchdog.Stop()
+	if framing, ok := c.Framing().(interface{ Pings() bool }); ok && framing.Pings() {
+		k.pinged = true
+		k.watch()
+	}
 	return k
 }
 
@@ -69,7 +75,7 @@ func (k *kernel) checkHost() {
 	k.watching.Store(false)
 	if k.Kernel.Silence() >= vanishAfter {
 		k.end(fmt.Errorf("the peer's host has not answered for %v", vanishAfter))
-	} else if k.Kernel.Queued() > 0 {
+	} else if k.Kernel.Queued() > 0 || k.pinged && k.Context().Err() == nil {
 		k.watch()
 	}
 }
@@ -79,6 +85,10 @@ func (k *kernel) Progress() (mark int64, undelivered int) {
 	switch mark = k.Written() - int64(queued); {
 	case k.Context().Err() != nil || k.ipc: // what is written on ipc is in the peer's own queue
 		return mark, int(k.undelivered.Load())
+	case k.finishing.Load() && !netconn.CanMeasureQueue:
+		if k.Written()-int64(k.Trailing()) > k.greeting && !k.answered.Load() {
+			return mark, 1 // only the peer's own end says that it has everything
+		}
 	case k.finishing.Load():
 		queued-- // the FIN
 	}
@@ -106,16 +116,16 @@ func (k *kernel) Close(cause error) { k.end(cause) }
 
 func (k *kernel) end(cause error) {
 	k.once.Do(func() {
-		// A unix socket has no reset, so the only way to show the peer a break is
-		// to end inside a frame.
-		if cause != nil && k.ipc && !k.StopWriting() {
+		// Ending inside a frame shows a break too. A unix socket has no reset, and
+		// where the queue can't be measured, one would destroy an unknown amount.
+		reset := cause != nil
+		if reset && (k.ipc || !netconn.CanMeasureQueue) && !k.StopWriting() {
 			k.Kernel.SetBuffers(4 << 20)
-			_ = k.Kernel.SetWriteDeadline(time.Time{})
-			k.Kernel.TryWrite([]byte{wire.IPCMark}, nil)
+			reset = !k.BeginFrame()
 		}
 		_, undelivered := k.Progress()
 		k.undelivered.Store(int64(undelivered))
-		k.Kernel.ResetOnClose(cause != nil)
+		k.Kernel.ResetOnClose(reset)
 		k.Conn.Close(cause)
 		k.watchdog.Stop()
 	})
@@ -124,11 +134,12 @@ func (k *kernel) end(cause error) {
 // Fate waits for the writer too, which may have been given the kernel's one
 // report of a reset.
 func (k *kernel) Fate(err error) error {
-	if k.ipc && errors.Is(err, syscall.ECONNRESET) && !errors.Is(err, stream.ErrCutFrame) {
+	if k.ipc && netconn.IsReset(err) && !errors.Is(err, stream.ErrCutFrame) {
 		// On ipc this only means that the peer left some of our bytes unread.
 		k.undelivered.Store(1)
 		err = io.EOF
 	}
+	k.answered.Store(netconn.IsHangUp(err) && !netconn.IsReset(err))
 	switch k.end(nil); {
 	case !errors.Is(err, io.EOF):
 		return err

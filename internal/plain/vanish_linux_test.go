@@ -1,3 +1,5 @@
+//go:build !portable
+
 package plain
 
 import (
@@ -48,7 +50,7 @@ func TestAVanishedHost(t *testing.T) {
 			ours := netconn.New(must(new(net.Dialer).DialContext(t.Context(), "tcp", ln.Addr().String())))
 			theirs := must(ln.Accept())
 			defer theirs.Close()
-			ours.KeepAlive(true, time.Second)
+			ours.KeepAlive(time.Second)
 			line, patience := OverKernel(stream.New(ours, ours, stream.TCP, 100, nil), true, 64<<10), 3*vanishAfter
 			if c.vanishes {
 				patience = must(time.Minute, vanish(theirs))

@@ -46,7 +46,7 @@ func (s *Socket) Open(ctx context.Context, url string, listen bool) error {
 		verb = "listen on"
 		name, err = s.listen(url)
 	default:
-		err = s.once(name, func() error {
+		err = s.once(addr.Key(), func() error {
 			return s.mangos.DialOptions(endpoint.Scheme+url, map[string]any{
 				mangos.OptionDialAsynch: true, mangos.OptionReconnectTime: minRedial, mangos.OptionMaxReconnectTime: maxRedial,
 			})
@@ -138,7 +138,8 @@ func (s *Socket) Settings() endpoint.Settings {
 	l := s.cfg.Link
 	return endpoint.Settings{
 		TLS: l.TLS, Origins: l.Origins, IPC: netconn.IPC{Mode: l.IPCMode}, MaxSize: l.MaxSize, MaxPeers: l.MaxPeers,
-		OnePeer: s.isPair(), Track: !l.PlainSP, Deaf: s.in == nil, Network: s.cfg.Network,
+		OnePeer: s.isPair() && !s.cfg.Standby, Standby: s.cfg.Standby, Buffer: s.socketBuffer, PlainBuffer: l.SocketBuffer,
+		Track: !l.PlainSP, Deaf: s.in == nil, Network: s.cfg.Network,
 		HandshakeTimeout: l.HandshakeTimeout, StallTimeout: l.StallTimeout,
 	}
 }

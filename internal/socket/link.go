@@ -25,6 +25,7 @@ type link struct {
 	peer     *transport.Peer
 	pipe     mangos.Pipe // nil unless mangos made the link
 	endpoint string
+	key      string // of the endpoint, if that differs from what is shown of it
 	stream   interface {
 		wire.Source
 		Close(cause error)
@@ -121,8 +122,9 @@ func (s *Socket) start(l *link) error {
 	if err := s.join(l); err != nil {
 		return err
 	}
-	if before, dialled := s.dialled[l.endpoint]; dialled {
-		if s.dialled[l.endpoint] = true; before && l.pipe != nil {
+	key := cmp.Or(l.key, l.endpoint)
+	if before, dialled := s.dialled[key]; dialled {
+		if s.dialled[key] = true; before && l.pipe != nil {
 			s.reconnects++
 		}
 	}

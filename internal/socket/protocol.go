@@ -24,25 +24,26 @@ func (p protocol) Info() mangos.ProtocolInfo { return p.s.cfg.Protocol }
 func (p protocol) AddPipe(pp mangos.ProtocolPipe) error {
 	pipe := pp.(mangos.Pipe)
 	s, url := p.s, strings.TrimPrefix(pipe.Address(), endpoint.Scheme)
+	key := url
 	if addr, err := address.Parse(url); err == nil {
-		url = addr.String()
+		url, key = addr.String(), addr.Key()
 	}
 	var l *link
 	option, _ := pipe.GetOption(endpoint.OptionArrival)
 	switch a, ours := option.(*endpoint.Arrival); {
 	case !ours:
 		l = plainLink(plain.Direct{Stream: newPipeStream(pp, s.cfg.MaxSize)}, &transport.Peer{Addr: url}, url)
+	case a.Stream == nil:
+		go pipe.Close() //nolint:errcheck // mangos holds the pipe's lock, and dials again after this
+		return nil
 	case a.Agreement == nil:
 		l = plainLink(plain.OverKernel(a.Conn, s.out != nil, s.cfg.SocketBuffer), (*transport.Peer)(a.Peer), url)
 	default:
 		if l = s.trackedLink(a.Stream, *a.Agreement, (*transport.Peer)(a.Peer), url, a.Limit); a.Conn != nil {
-			// Otherwise the kernel sizes its buffers to the link, and credit bounds them.
-			if l.kernel = a.Conn.Kernel; s.socketBuffer > 0 {
-				l.kernel.SetBuffers(s.socketBuffer)
-			}
+			l.kernel = a.Conn.Kernel
 		}
 	}
-	l.pipe = pipe
+	l.pipe, l.key = pipe, key
 	s.attach(l)
 	return nil
 }

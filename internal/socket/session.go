@@ -137,6 +137,9 @@ func (s *Socket) joinOutbox(l *link, x, elder *Session) (err error) {
 		elder.giveUp()
 	}
 	if l.tracked == nil {
+		if s.cfg.Standby && l.stream.HungUp() { // it has left while it waited
+			return nil
+		}
 		l.plain.Join(s.out)
 		x.place = l.plain.Place
 		return nil

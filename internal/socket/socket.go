@@ -43,6 +43,8 @@ type Config struct {
 	Retain        int  // bytes
 	UntilClose    bool // receiving ends once the peers have come and gone
 	ManualAck     bool
+	// Standby lets a pair's second peer wait for its turn, where it would be turned away.
+	Standby bool
 
 	// Network, unless it is nil, takes the place of TCP, and makes every peer
 	// count as another process.

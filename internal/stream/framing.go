@@ -3,6 +3,7 @@ package stream
 import (
 	"encoding/binary"
 	"io"
+	"math"
 
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
@@ -41,9 +42,9 @@ func (p Prefixed) Encode(to io.Writer, run wire.Run) error {
 		_, err := to.Write(run.Data)
 		return err
 	}
-	return wire.Reframe(to, run, func(out []byte, size int) []byte {
+	return wire.Reframer{Largest: math.MaxInt, Header: func(out []byte, size int, _, _ bool) []byte {
 		return binary.BigEndian.AppendUint64(append(out, wire.IPCMark), uint64(size))
-	}, nil)
+	}}.Write(to, run)
 }
 
 // Tracked is the framing of a tracked link on every transport: tcp's, with

@@ -5,6 +5,7 @@ import (
 	"math"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/mangrove-sp/mangrove/internal/netconn"
 	"github.com/mangrove-sp/mangrove/internal/wire"
@@ -108,4 +109,12 @@ func (c *Conn) StopWriting() (insideFrame bool) {
 		}
 	}
 	return sent < 0
+}
+
+// BeginFrame writes the first byte of a frame that will never be finished, after
+// StopWriting. It hardly waits, and reports whether it could.
+func (c *Conn) BeginFrame() bool {
+	_ = c.Kernel.SetWriteDeadline(time.Now().Add(20 * time.Millisecond))
+	_, err := c.bytes.Write([]byte{wire.IPCMark})
+	return err == nil
 }

@@ -18,7 +18,7 @@ var noise = func() []byte {
 func Payload(n, size int) []byte {
 	p := binary.BigEndian.AppendUint64(make([]byte, 0, size), uint64(n))
 	for len(p) < size {
-		from := noise[n*31%1000:]
+		from := noise[n%1000*31%1000:]
 		p = append(p, from[:min(len(from), size-len(p))]...)
 	}
 	return p
@@ -27,8 +27,8 @@ func Payload(n, size int) []byte {
 // Number is the reverse of Payload.
 func Number(payload []byte) (int, error) {
 	if len(payload) >= 8 {
-		if n := int(binary.BigEndian.Uint64(payload)); n >= 0 && n < 1<<40 && bytes.Equal(payload, Payload(n, len(payload))) {
-			return n, nil
+		if n := binary.BigEndian.Uint64(payload); n < 1<<31 && bytes.Equal(payload, Payload(int(n), len(payload))) {
+			return int(n), nil
 		}
 	}
 	return 0, fmt.Errorf("a damaged message of %d bytes: %.40x", len(payload), payload)

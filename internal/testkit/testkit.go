@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -17,6 +16,7 @@ import (
 	"time"
 
 	"github.com/mangrove-sp/mangrove/internal/await"
+	"github.com/mangrove-sp/mangrove/internal/netconn"
 	"github.com/mangrove-sp/mangrove/internal/testkit/loopback"
 	"github.com/mangrove-sp/mangrove/internal/testkit/pki"
 	"github.com/mangrove-sp/mangrove/transport"
@@ -91,7 +91,7 @@ func Need(t testing.TB, program, debianPackage string) string {
 // NeedLinux skips a test of what only Linux shows.
 func NeedLinux(t testing.TB) {
 	t.Helper()
-	if runtime.GOOS != "linux" {
+	if !netconn.CanMeasureQueue {
 		t.Skip("this test needs Linux")
 	}
 }

@@ -107,7 +107,13 @@ func Refuse(s wire.Stream, cause error) {
 // The listener may have given it a place, and would otherwise wait for it.
 func Withdraw(s wire.Stream) { _ = newFrame(kindBye, 0, 1).writeTo(s) }
 
-func refusal(f frame) error { return fmt.Errorf("the peer refused the link: %q", f.rest) }
+// A refused error quotes the peer's reason.
+type refused Reason
+
+func refusal(f frame) error { return refused(f.rest) }
+
+func (r refused) Error() string        { return fmt.Sprintf("the peer refused the link: %q", string(r)) }
+func (r refused) Is(target error) bool { return target == error(Reason(r)) }
 
 func (h Hello) writeTo(s wire.Stream) error {
 	f := newFrame(kindHello, h.Patience.Microseconds(), int64(h.MaxSize))

@@ -11,7 +11,6 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/gobwas/ws"
 
@@ -26,16 +25,17 @@ type Conn struct {
 	limit int
 	// Tracked says that both ends have agreed on a tracked link.
 	Tracked bool
+	pings   bool
 
 	// The reader's fields.
 	in        *bufio.Reader
 	view      bytes.Reader
 	scratch   [ws.MaxHeaderSize]byte
 	fragment  ws.Header
-	left      int  // unread bytes of the fragment
-	size      int  // of the message's fragments so far
-	continued bool // the message has more fragments
-	ponging   atomic.Bool
+	left      int                    // unread bytes of the fragment
+	size      int                    // of the message's fragments so far
+	continued bool                   // the message has more fragments
+	ping      atomic.Pointer[[]byte] // the latest, until it is answered
 
 	writing  sync.Mutex // held while a frame may be half written; guards all below
 	out      appender
@@ -89,6 +89,7 @@ func (w *Conn) Fill(_ io.Reader, buf []byte, have int) (int, error) {
 			w.size = 0
 		}
 		if total := uint64(w.size) + uint64(h.Length); total > uint64(w.limit) {
+			w.closeSoon(ws.StatusMessageTooBig)
 			return at - have, wire.TooLarge(total, w.limit)
 		}
 		if !w.continued {
@@ -147,6 +148,7 @@ func (w *Conn) nextHeader(wait bool) (*ws.Header, []byte, error) {
 			err = ws.CheckHeader(h, state)
 		}
 		if err != nil {
+			w.closeSoon(ws.StatusProtocolError)
 			return nil, nil, fmt.Errorf("WebSocket: %w", err)
 		}
 		used := len(buffered) - w.view.Len()
@@ -165,55 +167,22 @@ func (w *Conn) nextHeader(wait bool) (*ws.Header, []byte, error) {
 	return nil, nil, nil
 }
 
-// obey answers a control frame. A close frame ends the stream.
-func (w *Conn) obey(op ws.OpCode, payload []byte) error {
-	switch {
-	case op == ws.OpPing && !w.ponging.Swap(true):
-		// The writer may be blocked, and the reader must not wait for it.
-		go func() {
-			defer w.ponging.Store(false)
-			w.writeControl(ws.NewPongFrame(payload))
-		}()
-	case op == ws.OpClose:
-		_ = w.conn.SetWriteDeadline(time.Now().Add(100 * time.Millisecond))
-		_ = w.CloseWrite()
-		code, reason := ws.ParseCloseFrameData(payload)
-		if code.Empty() || code == ws.StatusNormalClosure || code == ws.StatusGoingAway {
-			return io.EOF
-		}
-		return fmt.Errorf("the peer closed the WebSocket with status %d %q", code, reason)
-	}
-	return nil
-}
-
-// CloseWrite sends the close frame.
-func (w *Conn) CloseWrite() error {
-	w.writeControl(ws.NewCloseFrame(ws.NewCloseFrameBody(ws.StatusNormalClosure, "")))
-	return nil
-}
-
-func (w *Conn) writeControl(f ws.Frame) {
-	w.writing.Lock()
-	defer w.writing.Unlock()
-	if w.saidBye {
-		return
-	}
-	if w.saidBye = f.Header.OpCode == ws.OpClose; w.side.ClientSide() {
-		f = ws.MaskFrameInPlace(f)
-	}
-	_, _ = w.conn.Write(ws.MustCompileFrame(f)) // a link that has failed is the reader's to report
-}
+// nng drops a larger frame, whatever its limit for messages.
+const largestFrame = 1 << 20
 
 // Encode implements stream.Framing.
 func (w *Conn) Encode(to io.Writer, run wire.Run) error {
 	w.writing.Lock()
 	defer w.writing.Unlock()
-	return wire.Reframe(to, run, w.appendHeader, w.maskOutgoing)
+	return wire.Reframer{Header: w.appendHeader, Mask: w.maskOutgoing, Largest: largestFrame}.Write(to, run)
 }
 
-// appendHeader starts a binary message.
-func (w *Conn) appendHeader(out []byte, size int) []byte {
-	h := ws.Header{Fin: true, OpCode: ws.OpBinary, Length: int64(size), Masked: w.side.ClientSide()}
+// appendHeader starts a fragment of a binary message.
+func (w *Conn) appendHeader(out []byte, size int, first, last bool) []byte {
+	h := ws.Header{Fin: last, OpCode: ws.OpContinuation, Length: int64(size), Masked: w.side.ClientSide()}
+	if first {
+		h.OpCode = ws.OpBinary
+	}
 	if h.Masked {
 		h.Mask = ws.NewMask()
 	}

@@ -43,7 +43,7 @@ func (t Tunnel) Write(p []byte) (done int, err error) {
 	scratch := wire.NewBuffer(min(piece, len(p)) + ws.MaxHeaderSize)
 	defer scratch.Release()
 	for part := range slices.Chunk(p, piece) {
-		out := append(t.appendHeader(scratch.B[:0], len(part)), part...)
+		out := append(t.appendHeader(scratch.B[:0], len(part), true, true), part...)
 		t.maskOutgoing(out[len(out)-len(part):], 0)
 		if _, err := t.conn.Write(out); err != nil {
 			return done, err

@@ -3,14 +3,15 @@ package ws
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
+	"time"
 
 	"github.com/gobwas/ws"
 	"go.nanomsg.org/mangos/v3"
@@ -32,11 +33,11 @@ func isTracked(key, value []byte) bool {
 
 const maxHTTPHeader = 32 << 10
 
-func limited(c net.Conn) io.ReadWriter {
+func limited(from io.Reader, to io.Writer) io.ReadWriter {
 	return struct {
 		io.Reader
 		io.Writer
-	}{io.LimitReader(c, maxHTTPHeader), c}
+	}{io.LimitReader(from, maxHTTPHeader), to}
 }
 
 // Dial upgrades c to a WebSocket for the given host and request URI.
@@ -57,17 +58,20 @@ func Dial(c net.Conn, host, uri string, proto mangos.ProtocolInfo, limit int, tr
 				text, _ = io.ReadAll(io.LimitReader(r.Body, 200))
 				_ = r.Body.Close()
 			}
-			refusal = fmt.Errorf("the listener refused the WebSocket with %d %s: %q", status, http.StatusText(status), bytes.TrimSpace(text))
-			if status == http.StatusBadRequest {
-				refusal = fmt.Errorf("%w: this %s socket needs %s, and %w",
-					mangos.ErrBadProto, wire.ProtocolName(proto.Self), wire.ProtocolName(proto.Peer), refusal)
+			if target.RawQuery != "" { // a server may quote the request
+				text, _, _ = bytes.Cut(text, []byte("?"))
 			}
+			why := fmt.Sprintf("the listener refused the WebSocket with %d %s: %q", status, http.StatusText(status), bytes.TrimSpace(text))
+			if status == http.StatusBadRequest {
+				why = fmt.Sprintf("this %s socket needs %s, and %s", wire.ProtocolName(proto.Self), wire.ProtocolName(proto.Peer), why)
+			}
+			refusal = statusError(why)
 		},
 	}
 	if track {
 		d.Header = trackedHeader
 	}
-	rest, handshake, err := d.Upgrade(limited(c), target)
+	rest, handshake, err := d.Upgrade(limited(c, c), target)
 	switch {
 	case refusal != nil:
 		return nil, refusal
@@ -85,21 +89,30 @@ func Dial(c net.Conn, host, uri string, proto mangos.ProtocolInfo, limit int, tr
 	return w, nil
 }
 
+// A statusError is a refused upgrade, which is ErrBadProto to a mangos program.
+type statusError string
+
+func (e statusError) Error() string { return string(e) }
+func (statusError) Unwrap() error   { return mangos.ErrBadProto }
+
 // A Server decides on upgrades.
 type Server struct {
-	Proto   mangos.ProtocolInfo
-	Path    string // empty if an HTTP server has matched it already
-	Origins []string
-	Limit   int
-	Track   bool
+	Proto  mangos.ProtocolInfo
+	Path   string // empty if an HTTP server has matched it already
+	Admits func(origin string) bool
+	// PingEvery is for browsers, which can't ping by themselves. They alone send an
+	// origin; libnanomsg would take a ping for a message.
+	PingEvery time.Duration
+	Limit     int
+	Track     bool
 	// Admit is asked last, and only for a plain link. It gives the HTTP status for a refusal.
 	Admit func() (status int, err error)
 }
 
 // A request is what the listener needs to know of an upgrade request.
 type request struct {
-	path, host, origin, offer string
-	tracked                   bool
+	path, origin, offer string
+	tracked             bool
 }
 
 // Accept answers the upgrade request that comes on c.
@@ -114,7 +127,6 @@ func (s Server) Accept(c net.Conn) (*Conn, error) {
 	}
 	u := ws.Upgrader{
 		OnRequest: keep(&r.path),
-		OnHost:    keep(&r.host),
 		OnHeader: func(key, value []byte) error {
 			if r.tracked = r.tracked || s.Track && isTracked(key, value); string(key) == "Origin" {
 				r.origin = string(value)
@@ -139,13 +151,20 @@ func (s Server) Accept(c net.Conn) (*Conn, error) {
 			return nil, ws.RejectConnectionError(ws.RejectionStatus(status), ws.RejectionReason(reason))
 		},
 	}
-	if _, err := u.Upgrade(limited(c)); refusal != nil {
+	var response bytes.Buffer
+	_, err := u.Upgrade(limited(c, &response))
+	if errors.Is(err, ws.ErrHandshakeUpgradeRequired) { // stock listeners answer 400, not 426
+		response = *bytes.NewBufferString("HTTP/1.1 400 Bad Request\r\nSec-WebSocket-Version: 13\r\nContent-Length: 0\r\n\r\n")
+	}
+	if _, failed := response.WriteTo(c); refusal != nil {
 		return nil, refusal
-	} else if err != nil {
+	} else if err = cmp.Or(err, failed); err != nil {
 		return nil, fmt.Errorf("WebSocket upgrade: %w", err)
 	}
 	w := New(c, ws.StateServerSide, nil, s.Limit)
-	w.Tracked = r.tracked
+	if w.Tracked, w.pings = r.tracked, r.origin != "" && !r.tracked; w.pings {
+		w.keepPinging(s.PingEvery)
+	}
 	return w, nil
 }
 
@@ -157,7 +176,7 @@ func (s Server) judge(r request) (status int, err error) {
 	case r.offer != s.Proto.SelfName+protocolSuffix:
 		return http.StatusBadRequest, fmt.Errorf("%w: the listener speaks %s, and the dialler asked for %.40q",
 			mangos.ErrBadProto, wire.ProtocolName(s.Proto.Self), r.offer)
-	case !originAllowed(r, s.Origins):
+	case r.origin != "" && !s.Admits(r.origin):
 		return http.StatusForbidden, fmt.Errorf("the web origin %.80q is not listed in Origins", r.origin)
 	case r.tracked:
 		return 0, nil
@@ -168,16 +187,18 @@ func (s Server) judge(r request) (status int, err error) {
 // pathMatches follows stock mangos: a path that ends in a slash also serves
 // all below it.
 func pathMatches(served, asked string) bool {
-	served, _, _ = strings.Cut(served, "?")
-	asked, _, _ = strings.Cut(asked, "?")
+	served, asked = Path(served), Path(asked)
 	return asked == served || strings.HasSuffix(served, "/") && strings.HasPrefix(asked, served)
 }
 
-// originAllowed admits programs, which send no origin, and pages from the
-// listener's own host and port or from a listed origin.
-func originAllowed(r request, listed []string) bool {
-	_, host, _ := strings.Cut(r.origin, "://")
-	return r.origin == "" || strings.EqualFold(host, r.host) || slices.ContainsFunc(listed, func(origin string) bool {
-		return origin == "*" || strings.EqualFold(strings.TrimSuffix(origin, "/"), r.origin)
-	})
+// Path returns the unescaped path of a request's target, which nng may leave empty.
+func Path(target string) string {
+	u, err := url.ParseRequestURI(target)
+	if err != nil {
+		u, err = url.ParseRequestURI("/" + target)
+	}
+	if err != nil {
+		return target
+	}
+	return cmp.Or(u.Path, "/")
 }
