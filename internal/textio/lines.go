@@ -17,47 +17,85 @@ import (
 
 const lineBuffer = 256 << 10
 
+// MarkStart is the lowest byte that a byte order mark can start with.
+const MarkStart = 0xef
+
+// A LineError is an error at one line of the input.
+type LineError struct {
+	Number int // from 1
+	Err    error
+}
+
+func (e *LineError) Error() string { return fmt.Sprintf("line %d: %v", e.Number, e.Err) }
+func (e *LineError) Unwrap() error { return e.Err }
+
 // EachLine calls f for each line as soon as it has arrived, without its LF or
 // CRLF. A byte order mark selects UTF-8 or UTF-16; otherwise bytes pass as they
-// are. An error, from f too, says which line it concerns.
+// are. A mark that starts a later line, as in files joined by cat, is dropped too.
+// An error, from f too, is a [LineError].
 func EachLine(r io.Reader, limit int, f func(line []byte) error) error {
 	in := bufio.NewReaderSize(r, lineBuffer)
 	// The decoder waits for three bytes, which would hold up a short first line
-	// of a live stream. Every mark starts with a byte this high.
-	if first, _ := in.Peek(1); len(first) == 1 && first[0] >= 0xef {
+	// of a live stream.
+	if first, _ := in.Peek(1); len(first) == 1 && first[0] >= MarkStart {
 		in = bufio.NewReaderSize(transform.NewReader(in, unicode.BOMOverride(transform.Nop)), lineBuffer)
 	}
 	var long []byte
 	for number, more := 1, true; more; number++ {
 		line, err := in.ReadSlice('\n')
 		if err != nil {
-			for long = append(long[:0], line...); errors.Is(err, bufio.ErrBufferFull) && len(long) <= limit+1; long = append(long, line...) {
+			for long = append(long[:0], line...); errors.Is(err, bufio.ErrBufferFull) && len(long) <= limit+len(utf8Mark+"\r"); long = append(long, line...) {
 				line, err = in.ReadSlice('\n')
 			}
 			if line = long; errors.Is(err, io.EOF) && len(line) == 0 {
 				return nil
 			}
-			if more = err == nil; errors.Is(err, io.EOF) || errors.Is(err, bufio.ErrBufferFull) {
+			if more = err == nil; errors.Is(err, io.EOF) {
 				err = nil
+			} else if errors.Is(err, bufio.ErrBufferFull) {
+				err = errTooLong(limit)
+			}
+		}
+		if len(line) > 0 && line[0] >= MarkStart && err == nil {
+			if line, err = dropMarks(line); len(line) == 0 && err == nil {
+				return nil // the last file has nothing but its mark
 			}
 		}
 		switch line = chop(chop(line, '\n'), '\r'); {
-		case err != nil:
 		case !more && number == 1 && bytes.IndexByte(line, '\r') >= 0:
 			err = errBareCR
+		case err != nil:
 		case len(line) > limit:
-			err = fmt.Errorf("%w: the limit is %d bytes (see --max-size)", wire.ErrTooLarge, limit)
+			err = errTooLong(limit)
 		default:
 			err = f(line)
 		}
 		if err != nil {
-			return fmt.Errorf("line %d: %w", number, err)
+			return &LineError{number, err}
 		}
 	}
 	return nil
 }
 
+func errTooLong(limit int) error {
+	return fmt.Errorf("%w: the limit is %d bytes (see --max-size)", wire.ErrTooLarge, limit)
+}
+
 var errBareCR = errors.New(`the input's lines end in CR alone; convert them with tr '\r' '\n'`)
+
+var errMixed = errors.New("UTF-16 text starts here, in an input that began otherwise; convert each file to UTF-8 before joining them")
+
+const utf8Mark = "\ufeff"
+
+func dropMarks(line []byte) ([]byte, error) {
+	if (bytes.HasPrefix(line, []byte("\xff\xfe")) || bytes.HasPrefix(line, []byte("\xfe\xff"))) && bytes.IndexByte(line, 0) >= 0 {
+		return nil, errMixed
+	}
+	for bytes.HasPrefix(line, []byte(utf8Mark)) {
+		line = line[len(utf8Mark):]
+	}
+	return line, nil
+}
 
 func chop(line []byte, end byte) []byte {
 	if n := len(line) - 1; n >= 0 && line[n] == end {

@@ -33,11 +33,22 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	for name, text := range map[string]string{
 		"clean": clean, "CRLF": crlf, "no last newline": strings.TrimSpace(clean), "UTF-8 BOM": "\ufeff" + crlf,
 		"UTF-16LE": utf16(encodings.LittleEndian), "UTF-16BE": utf16(encodings.BigEndian),
+		"joined by cat": "\ufeffwetter|schön\n\ufeff\n\ufeff\ufeff气象|晴 🌞\n\ufeff",
 	} {
 		got, err := read(iotest.OneByteReader(strings.NewReader(text)), 100)
 		if want := []string{"wetter|schön", "", "气象|晴 🌞"}; err != nil || !slices.Equal(got, want) {
 			t.Errorf("%s: %q, %v", name, got, err)
 		}
+	}
+}
+
+func TestJoinedUTF16Files(t *testing.T) {
+	const file = "\xff\xfea\x00\n\x00"
+	if got, err := read(strings.NewReader(file+file), 100); !slices.Equal(got, []string{"a", "a"}) || err != nil {
+		t.Errorf("%q, %v", got, err)
+	}
+	if got, err := read(strings.NewReader("b\n"+file), 100); !slices.Equal(got, []string{"b"}) || !errors.Is(err, errMixed) {
+		t.Errorf("after UTF-8: %q, %v", got, err)
 	}
 }
 
@@ -50,7 +61,7 @@ func TestBareCRIsNamed(t *testing.T) {
 func TestLongLines(t *testing.T) {
 	for _, limit := range []int{5, lineBuffer - 1, lineBuffer, 3*lineBuffer - 1} {
 		longest := strings.Repeat("x", limit)
-		got, err := read(strings.NewReader("a\n"+longest+"\r\n"+longest+"y\nb\n"), limit)
+		got, err := read(strings.NewReader("a\n\ufeff"+longest+"\r\n"+longest+"y\nb\n"), limit)
 		if !slices.Equal(got, []string{"a", longest}) || !strings.HasPrefix(fmt.Sprint(err), "line 3: message too large") {
 			t.Errorf("limit %d: %d lines, %v", limit, len(got), err)
 		}
@@ -85,7 +96,7 @@ func FuzzEachLine(f *testing.F) {
 	f.Add("\xff\xfea\x00\n\x00")
 	f.Fuzz(func(t *testing.T, text string) {
 		got, err := read(strings.NewReader(text), 20)
-		if strings.HasPrefix(text, "\ufeff") || strings.HasPrefix(text, "\xff\xfe") || strings.HasPrefix(text, "\xfe\xff") || errors.Is(err, errBareCR) && !strings.Contains(text, "\n") {
+		if strings.Contains(text, "\ufeff") || strings.Contains(text, "\xff\xfe") || strings.Contains(text, "\xfe\xff") || errors.Is(err, errBareCR) && !strings.Contains(text, "\n") {
 			return
 		}
 		var want []string
