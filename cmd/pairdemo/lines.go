@@ -21,11 +21,13 @@ const lastWords = 100 * time.Millisecond
 // left or this side has nothing more to send or to wait for.
 func (n *node) lines(ctx, signalled context.Context, count int) error {
 	hadInput := false
+	read := make(chan error, 1) // how the input has ended
 	sending := command.Background(func() error {
 		err := textio.EachLine(os.Stdin, n.maxSize, func(line []byte) error {
 			hadInput = true
 			return n.sock.Send(ctx, line)
 		})
+		read <- err
 		return errors.Join(err, n.sock.WaitTaken(ctx))
 	})
 
@@ -68,7 +70,11 @@ func (n *node) lines(ctx, signalled context.Context, count int) error {
 			return ignoreCancel(<-receiving)
 		case ended := <-receiving:
 			if ended == nil && signalled.Err() != nil {
-				return command.Cause(lingering, n.sock.WaitTaken(lingering))
+				var unsent error
+				if command.StdinIsFile() {
+					unsent = command.InputCause(ctx, <-read)
+				}
+				return errors.Join(unsent, command.Cause(lingering, n.sock.WaitTaken(lingering)))
 			}
 			err := command.Cause(lingering, ended)
 			if (ended == nil || errors.Is(ended, pair.ErrGap)) && sending != nil {

@@ -82,7 +82,10 @@ func run(c *cli.Context, listen bool) error {
 		return n.sock.WaitPeer(ctx)
 	})
 	if err != nil {
-		return errors.Join(command.Cause(ctx, err), n.sock.Close())
+		if err = command.InputCause(ctx, err); err == nil && c.Bool("stream") {
+			err = errors.New("stopped before the transfer began")
+		}
+		return errors.Join(err, n.sock.Close())
 	}
 	ctx, stop := command.WhileActive(ctx, timeout, func() (int64, bool) {
 		printed, busy := n.out.Activity()

@@ -62,7 +62,8 @@ func (n *node) stream(ctx context.Context) error {
 			}
 		}
 		if ctx.Err() != nil {
-			return fmt.Errorf("the transfer was cut short: %w", context.Cause(ctx))
+			stats := n.sock.Stats()
+			return fmt.Errorf("the transfer was cut short with %d bytes sent and %d received: %w", stats.SentBytes, stats.ReceivedBytes, context.Cause(ctx))
 		}
 		if err != nil {
 			return err

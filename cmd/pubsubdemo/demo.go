@@ -37,9 +37,6 @@ func demo(c *cli.Context) error {
 	if c.IsSet("expect") {
 		expect = c.Int("expect")
 	}
-	if expect < 0 {
-		return command.Usagef("--expect can't be negative")
-	}
 	if err := command.CheckURL(c.String("url")); err != nil {
 		return err
 	}

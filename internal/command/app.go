@@ -11,6 +11,7 @@ import (
 	"runtime/debug"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/urfave/cli/v2"
 )
@@ -39,11 +40,12 @@ func Main(app *cli.App) {
 	app.Version, app.EnableBashCompletion = version, true
 	app.DisableSliceFlagSeparator = true // a comma is part of a topic
 	app.ExitErrHandler = func(*cli.Context, error) {}
-	app.OnUsageError = func(_ *cli.Context, err error, _ bool) error { return usageError{err} }
+	app.Flags, app.OnUsageError = guarded(app.Flags)
 	app.Before = checkRoot
 	app.Commands = append(app.Commands, completion(app))
 	for _, c := range app.Commands {
-		c.OnUsageError, c.HideHelpCommand = app.OnUsageError, true
+		c.Flags, c.OnUsageError = guarded(c.Flags)
+		c.HideHelpCommand = true
 		if c.ArgsUsage == "" {
 			c.Before, c.ArgsUsage = checkNoArgs, " "
 		}
@@ -74,6 +76,10 @@ func checkNoArgs(c *cli.Context) error {
 	return nil
 }
 
+// echo is how long further signals count as the first. One stop often arrives
+// twice: timeout(1) signals its child, and then the whole process group.
+const echo = 300 * time.Millisecond
+
 // interruptible returns a context that the first signal ends. A second exits.
 func interruptible() context.Context {
 	signal.Ignore(syscall.SIGPIPE) // a closed stdout becomes an error, so sockets still get closed
@@ -83,7 +89,9 @@ func interruptible() context.Context {
 	go func() {
 		<-signals
 		cancel(ErrInterrupted)
-		<-signals
+		for first := time.Now(); time.Since(first) < echo; {
+			<-signals
+		}
 		os.Exit(1)
 	}()
 	return ctx

@@ -1,12 +1,8 @@
 package command
 
 import (
-	"crypto/tls"
-	"crypto/x509"
-	"fmt"
 	"io/fs"
 	"log/slog"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,8 +10,6 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/mangrove-sp/mangrove/internal/address"
 	"github.com/mangrove-sp/mangrove/transport"
@@ -23,21 +17,12 @@ import (
 
 // Count returns a flag for a number that can't be negative.
 func Count(flag string, value int, usage string) *cli.IntFlag {
-	return &cli.IntFlag{Name: flag, Value: value, Usage: usage, Action: notNegative[int](flag)}
+	return &cli.IntFlag{Name: flag, Value: value, Usage: usage}
 }
 
 // Duration returns a flag for a time that can't be negative.
 func Duration(flag string, value time.Duration, usage string) *cli.DurationFlag {
-	return &cli.DurationFlag{Name: flag, Value: value, Usage: usage, Action: notNegative[time.Duration](flag)}
-}
-
-func notNegative[T int | time.Duration](flag string) func(*cli.Context, T) error {
-	return func(_ *cli.Context, value T) error {
-		if value < 0 {
-			return Usagef("--%s can't be negative", flag)
-		}
-		return nil
-	}
+	return &cli.DurationFlag{Name: flag, Value: value, Usage: usage}
 }
 
 // Switch returns a boolean flag.
@@ -129,52 +114,4 @@ func CheckListener(c *cli.Context, url string) error {
 		return Usagef("listening on %s needs --cert and --key", address.Redact(url))
 	}
 	return nil
-}
-
-func loadTLS(c *cli.Context) (*tls.Config, error) {
-	config := new(tls.Config)
-	if c.IsSet("key") && !c.IsSet("cert") {
-		return nil, Usagef("--key needs --cert")
-	}
-	if c.IsSet("cert") {
-		key := c.String("cert")
-		if c.IsSet("key") {
-			key = c.String("key")
-		}
-		certPEM, err := readPEM("cert", c.String("cert"))
-		if err != nil {
-			return nil, err
-		}
-		keyPEM, err := readPEM("key", key)
-		if err != nil {
-			return nil, err
-		}
-		cert, err := tls.X509KeyPair(certPEM, keyPEM)
-		if err != nil {
-			return nil, fmt.Errorf("--cert and --key: %w", err)
-		}
-		config.Certificates = []tls.Certificate{cert}
-	}
-	if c.IsSet("cacert") { // even if it is empty, which must not turn verification off
-		authorities, err := readPEM("cacert", c.String("cacert"))
-		if err != nil {
-			return nil, err
-		}
-		config.RootCAs = x509.NewCertPool()
-		if config.ClientCAs = config.RootCAs; !config.RootCAs.AppendCertsFromPEM(authorities) {
-			return nil, fmt.Errorf("--cacert: %s has no PEM certificate", c.String("cacert"))
-		}
-	}
-	return config, nil
-}
-
-func readPEM(flag, path string) ([]byte, error) {
-	text, err := os.ReadFile(path)
-	if err == nil {
-		text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("--%s: %w", flag, err)
-	}
-	return text, nil
 }

@@ -5,7 +5,6 @@ package e2e
 import (
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -102,18 +101,6 @@ func TestPublishersKilledInFullFlow(t *testing.T) {
 			}
 		}
 	})
-}
-
-func TestASecondSignalExitsAtOnce(t *testing.T) {
-	t.Parallel()
-	url := URL(t, "tcp")
-	server := start(t, "pubsubdemo server --url %s --data x --count 1000000000", url)
-	server.Err.Await(t, "listening")
-	_, err := io.ReadFull(Greet(t, url, mangos.ProtoSub), make([]byte, 1)) // and no more, so a flush would wait
-	OK(t, errors.Join(err, server.Process.Signal(syscall.SIGINT), server.Process.Signal(syscall.SIGTERM)))
-	if server.Exits(t, 1); strings.Contains(server.Err.String(), "took nothing") {
-		t.Errorf("it waited: %s", &server.Err)
-	}
 }
 
 func cpuTicks(t *testing.T, pid int) int {

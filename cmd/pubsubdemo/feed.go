@@ -1,0 +1,99 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/mangrove-sp/mangrove/internal/await"
+	"github.com/mangrove-sp/mangrove/internal/command"
+	"github.com/mangrove-sp/mangrove/internal/textio"
+	"github.com/mangrove-sp/mangrove/pubsub"
+)
+
+// A feed is what the server publishes.
+type feed struct {
+	topic   string
+	payload []byte // nil for the lines of stdin
+	lines   lineFormat
+	count   int
+	pause   func(context.Context) error
+}
+
+func readFeed(c *cli.Context, s settings) (f feed, err error) {
+	f = feed{topic: c.String("topic"), count: c.Int("count")}
+	if interval := c.Duration("interval"); interval > 0 {
+		f.pause = func(ctx context.Context) error { return await.Pause(ctx, interval) }
+	}
+	if f.lines, err = newLineFormat(c, s); err != nil {
+		return f, err
+	}
+	switch {
+	case c.IsSet("data") && c.IsSet("file"):
+		err = command.Usagef("give --data or --file, not both")
+	case c.IsSet("data"):
+		f.payload = append([]byte{}, c.String("data")...)
+		if topic, _ := s.format.Split(f.payload); len(topic) > 0 && !c.IsSet("topic") {
+			command.Notef("all of --data is the payload; give its topic with --topic")
+		}
+	case c.IsSet("file"):
+		f.payload, err = command.ReadFile(c.Context, "file", c.String("file"), s.MaxSize+1)
+	default:
+		err = command.CheckStdin("the lines to publish")
+	}
+	if err != nil {
+		return f, err
+	}
+	prefix, err := s.format.Prefix(f.topic, f.payload)
+	if err != nil {
+		return f, command.Usagef("--topic: %w", err)
+	}
+	if prefix.Len()+len(f.payload) > s.MaxSize {
+		return f, fmt.Errorf("%w: the limit is %d bytes (see --max-size)", pubsub.ErrTooLarge, s.MaxSize)
+	}
+	return f, nil
+}
+
+// isFile reports whether the feed is the lines of a regular file.
+func (f feed) isFile() bool { return f.payload == nil && command.StdinIsFile() }
+
+// cause turns the error that has ended the feed into the server's failure, if it is one.
+func (f feed) cause(ctx context.Context, err error) error {
+	if f.payload != nil {
+		return command.Cause(ctx, err)
+	}
+	return command.InputCause(ctx, err)
+}
+
+var errEnough = errors.New("enough messages")
+
+func (f feed) publish(ctx context.Context, pub *pubsub.Publisher) (err error) {
+	sent := 0
+	send := func(topic string, payload []byte) error {
+		if sent > 0 && f.pause != nil {
+			if err := f.pause(ctx); err != nil {
+				return err
+			}
+		}
+		if err := pub.Publish(ctx, topic, payload); err != nil {
+			return err
+		}
+		if sent++; sent == f.count || f.count == 0 && f.payload != nil {
+			return errEnough
+		}
+		return nil
+	}
+	for f.payload != nil && err == nil {
+		err = send(f.topic, f.payload)
+	}
+	if f.payload == nil {
+		err = textio.EachLine(os.Stdin, f.lines.limit, f.lines.parser(send))
+	}
+	if errors.Is(err, errEnough) {
+		return nil
+	}
+	return err
+}
