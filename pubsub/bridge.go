@@ -7,7 +7,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/mangrove-sp/mangrove/internal/address"
 	"github.com/mangrove-sp/mangrove/internal/conduit"
 	"github.com/mangrove-sp/mangrove/internal/filter"
 	"github.com/mangrove-sp/mangrove/internal/intern"
@@ -27,13 +26,20 @@ type bridge struct {
 	cancel  context.CancelFunc
 	busy    sync.Mutex // held during Send and Receive
 	session Session
+	events  *engineEvents
 	once    sync.Once
 }
 
-func newBridge(stream wire.Stream, session Session) *bridge {
-	b := &bridge{Stream: stream, session: session}
+func newBridge(stream wire.Stream, session Session, events *engineEvents) *bridge {
+	b := &bridge{Stream: stream, session: session, events: events}
 	b.ctx, b.cancel = context.WithCancel(context.Background())
 	return b
+}
+
+// Read is first called once the socket has reported the link.
+func (b *bridge) Read() (wire.Run, error) {
+	b.events.start()
+	return b.Stream.Read()
 }
 
 func (b *bridge) Close(cause error) {
@@ -43,25 +49,34 @@ func (b *bridge) Close(cause error) {
 		b.busy.Lock()
 		defer b.busy.Unlock()
 		_ = b.session.Close() // every message is accounted for by now
+		b.events.stop()
 	})
 }
 
-func (e *endpoints) attach(session Session, stream wire.Stream, url string) {
-	if url = address.Redact(url); url == "" {
-		url = "engine"
-	}
-	e.engine = session
-	e.socket.Attach(stream, url, engineAhead)
+// forEngine returns the Config that an engine is opened with.
+func (e *endpoints) forEngine(c Config, url string) (Config, *engineEvents) {
+	events := newEngineEvents(e.socket, url)
+	c.Link = e.socket.Config().Link
+	c.OnEvent = events.add
+	return c, events
+}
+
+func (e *endpoints) attach(b *bridge, stream wire.Stream) {
+	e.engine = b.session
+	e.socket.Attach(stream, b.events.endpoint, engineAhead)
 }
 
 func (p *Publisher) openEngine(ctx context.Context, url string, c Config) error {
-	c.Link = p.socket.Config().Link
+	c, events := p.forEngine(c, url)
 	sender, err := c.Engine.OpenSender(ctx, url, c)
-	if err == nil {
-		mute, _ := conduit.New(0, 0)
-		p.attach(sender, &sendBridge{bridge: newBridge(mute, sender), sender: sender, format: p.format}, url)
+	if err != nil {
+		events.stop()
+		return err
 	}
-	return err
+	mute, _ := conduit.New(0, 0)
+	b := newBridge(mute, sender, events)
+	p.attach(b, &sendBridge{bridge: b, sender: sender, format: p.format})
+	return nil
 }
 
 type sendBridge struct {
@@ -96,15 +111,16 @@ func (*sendBridge) Offer(wire.Run, []byte) wire.Outcome { return wire.Declined }
 func (b *sendBridge) Written() int64                    { return b.batches.Load() }
 
 func (s *Subscriber) openEngine(ctx context.Context, url string, c Config, patterns []filter.Pattern) error {
-	c.Link = s.socket.Config().Link
+	c, events := s.forEngine(c, url)
 	receiver, err := c.Engine.OpenReceiver(ctx, url, c, exported(patterns))
 	if err != nil {
+		events.stop()
 		return err
 	}
 	ours, feed := conduit.New(math.MaxInt, 0)
-	b := newBridge(ours, receiver)
+	b := newBridge(ours, receiver, events)
 	s.receiver = receiver
-	s.attach(receiver, b, url)
+	s.attach(b, b)
 	go func() {
 		b.busy.Lock()
 		defer b.busy.Unlock()

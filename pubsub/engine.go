@@ -10,6 +10,11 @@ import "context"
 // Both methods get the Config with its Link defaults filled in, and return an
 // error for any option that the engine can't honour. Their context bounds only
 // the call.
+//
+// The socket reports an engine's opening and closing. To report what happens in
+// between, such as a lost connection and its return, an engine may call that
+// Config's OnEvent, which is never nil. The socket fills in a missing Endpoint
+// and Peer, logs any trouble and tells the program.
 type Engine interface {
 	OpenSender(ctx context.Context, url string, cfg Config) (Sender, error)
 	OpenReceiver(ctx context.Context, url string, cfg Config, patterns []Pattern) (Receiver, error)
