@@ -29,8 +29,8 @@ func (f *inForce) update(reply *goredis.Subscription) {
 	}
 }
 
-// isFirstCopy picks one of the copies that overlapping patterns bring: the
-// exact channel's, or else the shortest prefix's.
+// isFirstCopy picks one of the copies that come while a pattern takes the place
+// of others: the exact channel's, or else the shortest prefix's.
 func (f *inForce) isFirstCopy(m *goredis.Message) bool {
 	if m.Pattern == "" {
 		return true

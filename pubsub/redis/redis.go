@@ -5,21 +5,23 @@
 //
 // Redis can't slow a publisher down, and disconnects a subscriber that lags.
 // A subscriber therefore reads up to 128 MiB ahead, and reports each lost
-// connection as [pubsub.ErrGap]. A pipeline that fails is never sent again:
-// Flush and Close report it as [pubsub.ErrLost].
+// connection as [pubsub.ErrGap]. Messages wait while Redis can't take them,
+// but a pipeline that fails on the way is never sent again: Flush and Close
+// report it as [pubsub.ErrLost].
 package redis
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"strings"
-	"sync/atomic"
+	"syscall"
 
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/mangrove-sp/mangrove/internal/address"
-	"github.com/mangrove-sp/mangrove/internal/await"
 	"github.com/mangrove-sp/mangrove/pubsub"
 )
 
@@ -50,12 +52,14 @@ type session struct {
 func (e Engine) open(url string, cfg pubsub.Config, peers string) (*session, error) {
 	s := &session{client: e.Client, cfg: cfg, label: address.Redact(url), peers: peers}
 	_, ring := e.Client.(*goredis.Ring)
+	_, cluster := e.Client.(*goredis.ClusterClient)
 	for option, set := range map[string]bool{
-		"Config.Backlog": cfg.Backlog, "Config.Drop": cfg.Drop, "Config.Retain": cfg.Retain,
+		"Config.Drop": cfg.Drop, "Config.Retain": cfg.Retain,
 		"Config.Reverse": cfg.Reverse, "Config.Raw": cfg.Raw, "Config.UntilClose": cfg.UntilClose,
 		"Config.Accept": cfg.Accept != nil, "Config.Origins": cfg.Origins != nil,
-		"Config.TLS with your own client or a redis:// URL": cfg.TLS != nil && (e.Client != nil || !strings.HasPrefix(url, "rediss:")),
-		"a Ring, whose shards don't share messages":         ring,
+		"Config.TLS with your own client or a redis:// URL":                      cfg.TLS != nil && (e.Client != nil || !strings.HasPrefix(url, "rediss:")),
+		"Config.Backlog on a Cluster, where a node can't tell who got a message": cfg.Backlog && cluster && peers == subscribersChannel,
+		"a Ring, whose shards don't share messages":                              ring,
 	} {
 		if set {
 			return nil, fmt.Errorf("the Redis engine can't honour %s: %w", option, errors.ErrUnsupported)
@@ -80,40 +84,38 @@ func (e Engine) open(url string, cfg pubsub.Config, peers string) (*session, err
 	options.Protocol = 2 // RESP3 adds nothing here but work for each message
 	options.MaxRetries, options.DialerRetries, options.ContextTimeoutEnabled = -1, 1, true
 	options.DialTimeout, options.ReadTimeout, options.WriteTimeout = cfg.HandshakeTimeout, cfg.StallTimeout, cfg.StallTimeout
+	options.Dialer = dialPeekably(options)
 	s.client, s.owned = goredis.NewClient(options), true
 	return s, nil
 }
 
-// WaitPeers polls, because Redis has no event for a new subscription.
-func (s *session) WaitPeers(ctx context.Context, n int) error {
-	var last error
-	err := await.Poll(ctx, func() bool {
-		count, err := s.countPeers(ctx)
-		if ctx.Err() == nil {
-			last = err
-		}
-		return err == nil && count >= int64(n)
-	})
-	if err != nil && last != nil {
-		return fmt.Errorf("%w; the last attempt failed: %w", err, last)
-	}
-	return err
+// peekable lets go-redis look at the socket beneath TLS, as it does without TLS,
+// and so discard a connection that the server has closed before it sends on it.
+type peekable struct {
+	net.Conn
+	syscallConn
 }
 
-func (s *session) countPeers(ctx context.Context) (int64, error) {
-	var total atomic.Int64
-	count := func(ctx context.Context, node goredis.UniversalClient) error {
-		counts, err := node.PubSubNumSub(ctx, s.peers).Result()
-		total.Add(counts[s.peers])
-		return err
+type syscallConn = syscall.Conn
+
+func dialPeekably(options *goredis.Options) func(context.Context, string, string) (net.Conn, error) {
+	dial := goredis.NewDialer(options)
+	return func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := dial(ctx, network, addr)
+		if secure, ok := conn.(*tls.Conn); ok && err == nil {
+			if raw, ok := secure.NetConn().(syscall.Conn); ok {
+				return peekable{secure, raw}, nil
+			}
+		}
+		return conn, err
 	}
-	var err error
-	if cluster, ok := s.client.(*goredis.ClusterClient); ok { // each node knows only its own
-		err = cluster.ForEachShard(ctx, func(ctx context.Context, node *goredis.Client) error { return count(ctx, node) })
-	} else {
-		err = count(ctx, s.client)
+}
+
+// report tells the socket what has become of the connection to the server.
+func (s *session) report(e pubsub.Event) {
+	if s.cfg.OnEvent != nil {
+		s.cfg.OnEvent(e)
 	}
-	return total.Load(), err
 }
 
 func (s *session) close() error {

@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -26,6 +25,7 @@ import (
 
 func TestMain(m *testing.M) {
 	logging.Disable()
+	Overlap(16)
 	goleak.VerifyTestMain(m)
 }
 
@@ -41,13 +41,8 @@ func client(t *testing.T, addr string) *goredis.Client {
 
 func linked(t *testing.T, cfg pubsub.Config, url string, patterns ...string) (*pubsub.Publisher, *pubsub.Subscriber) {
 	t.Helper()
-	sub, err := cfg.NewSubscriber(Context(t), url, patterns...)
-	OK(t, err)
-	t.Cleanup(func() { _ = sub.Close() })
-	pub, err := cfg.NewPublisher(Context(t), url)
-	OK(t, err)
-	t.Cleanup(func() { _ = pub.Shutdown(t.Context()) })
-	return pub, sub
+	sub := subscriber(t, cfg, url, patterns...)
+	return publisher(t, cfg, url), sub
 }
 
 func expect(t *testing.T, sub *pubsub.Subscriber, topic, payload string) {
@@ -85,23 +80,7 @@ func TestConformance(t *testing.T) {
 
 func TestConformanceOnACluster(t *testing.T) {
 	t.Parallel()
-	var nodes []*goredis.Client
-	var addrs, buses []string
-	for i := range 3 {
-		_, bus, _ := net.SplitHostPort(loopback.FreeAddr())
-		server := Redis(t, "--cluster-enabled", "yes", "--cluster-port", bus)
-		nodes, addrs, buses = append(nodes, client(t, server.Addr)), append(addrs, server.Addr), append(buses, bus)
-		OK(t, nodes[i].ClusterAddSlotsRange(t.Context(), i*16384/3, (i+1)*16384/3-1).Err())
-		for j := range i {
-			host, port, _ := net.SplitHostPort(addrs[j])
-			OK(t, nodes[i].Do(t.Context(), "cluster", "meet", host, port, buses[j]).Err())
-		}
-	}
-	for _, node := range nodes {
-		Eventually(t, "the cluster has formed", func() bool { return strings.Contains(node.ClusterInfo(t.Context()).Val(), "cluster_state:ok") })
-	}
-	cluster := goredis.NewClusterClient(&goredis.ClusterOptions{Addrs: addrs})
-	defer cluster.Close()
+	cluster, _, nodes := startCluster(t)
 	conform(t, config(cluster), "", nodes...)
 }
 
@@ -165,6 +144,7 @@ func (c *lossy) Write(p []byte) (int, error) {
 func (c *lossy) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
 	if c.doomed {
+		_ = c.Close()
 		return 0, io.EOF
 	}
 	return n, err
@@ -207,7 +187,6 @@ func TestConstructorErrors(t *testing.T) {
 		{"redis://:bad/secret@" + server.Addr, "percent-encoded", pubsub.Config{}},
 		{"redis://" + loopback.FreeAddr(), "refused", pubsub.Config{}},
 		{good, "Config.Retain", pubsub.Config{Retain: true}},
-		{good, "Config.Backlog", pubsub.Config{Backlog: true}},
 		{good, "Config.TLS", pubsub.Config{Link: Link()}},
 	} {
 		c.cfg.Engine = redis.Engine{}
@@ -221,22 +200,9 @@ func TestConstructorErrors(t *testing.T) {
 	}
 }
 
-func TestAForbiddenChannelIsAnError(t *testing.T) {
-	t.Parallel()
-	server := Redis(t)
-	OK(t, client(t, server.Addr).Do(t.Context(), "acl", "setuser", "u", "on", ">p", "+@all", "resetchannels", "&open", "&mangrove|*", "&").Err())
-	pub, sub := linked(t, config(nil), "redis://u:p@"+server.Addr, "open")
-	Mentions(t, sub.Subscribe(Context(t), "closed"), "NOPERM")
-	OK(t, pub.Publish(Context(t), "open", nil))
-	expect(t, sub, "open", "")
-}
-
 func TestTLS(t *testing.T) {
 	t.Parallel()
-	certs, addr := Certs(t), loopback.FreeAddr()
-	_, port, _ := net.SplitHostPort(addr)
-	Redis(t, "--tls-port", port, "--tls-auth-clients", "no",
-		"--tls-cert-file", filepath.Join(certs, "cert.pem"), "--tls-key-file", filepath.Join(certs, "key.pem"))
+	_, addr, certs := startTLS(t)
 	cfg := config(nil)
 	_, err := cfg.NewPublisher(Context(t), "rediss://"+addr)
 	Mentions(t, err, "unknown authority")

@@ -1,12 +1,11 @@
 package redis
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"strconv"
 	"sync"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -15,12 +14,8 @@ import (
 	"github.com/mangrove-sp/mangrove/pubsub"
 )
 
-// bare is always subscribed: a prefix can match a message that has no topic by
-// its payload, which only the subscriber's own filter can tell.
-var bare = pubsub.Pattern{}
-
 // A subscription keeps a set of patterns in force across lost connections.
-// It is safe for concurrent use.
+// It is safe for concurrent use, with one change at a time.
 type subscription struct {
 	*session
 	presence string
@@ -28,22 +23,32 @@ type subscription struct {
 	ctx      context.Context
 	cancel   context.CancelFunc
 	done     chan struct{}
+	bell     await.Bell // the wishes have changed
 
-	mu     sync.Mutex // guards all below
-	wanted map[pubsub.Pattern]struct{}
-	conn   *goredis.PubSub // nil between connections
-	// Each change ends with a numbered PING. Replies come in order, so its PONG
-	// confirms the change.
-	asked, confirmed int
-	refusal          error // the server's answer to the present change
-	failure          error // why there is no working connection
-	changed          await.Signal
+	// Only run uses these.
+	node    node
+	opened  bool    // some connection has worked
+	unheard []error // this connection's refusals that no caller is waiting for
+
+	mu      sync.Mutex // guards all below
+	wishes  wishes
+	change  *change // the one that a caller is waiting for
+	failure error   // why there is no working connection
+	changed await.Signal
+}
+
+// A change is one call's wait for the server.
+type change struct {
+	added   []pubsub.Pattern
+	refusal error
+	settled bool
 }
 
 func (s *session) subscribe(ctx context.Context, presence string, patterns []pubsub.Pattern, q *queue) (*subscription, error) {
-	sub := &subscription{session: s, presence: presence, queue: q, done: make(chan struct{}), wanted: map[pubsub.Pattern]struct{}{}, asked: 1}
+	first := &change{added: patterns}
+	sub := &subscription{session: s, presence: presence, queue: q, done: make(chan struct{}), bell: await.NewBell(), wishes: newWishes(), change: first}
 	for _, p := range patterns {
-		sub.wanted[p] = struct{}{}
+		sub.wishes.wanted[p] = true
 	}
 	sub.ctx, sub.cancel = context.WithCancel(context.Background())
 	go sub.run()
@@ -51,12 +56,7 @@ func (s *session) subscribe(ctx context.Context, presence string, patterns []pub
 	ctx, cancel := context.WithTimeout(ctx, s.cfg.HandshakeTimeout)
 	defer cancel()
 	sub.mu.Lock()
-	var err error
-	for err == nil && sub.confirmed == 0 {
-		if err = sub.failure; err == nil {
-			err = sub.changed.Wait(ctx, &sub.mu)
-		}
-	}
+	err := sub.await(ctx, first)
 	sub.mu.Unlock()
 	if err != nil {
 		_ = sub.Close()
@@ -66,142 +66,170 @@ func (s *session) subscribe(ctx context.Context, presence string, patterns []pub
 }
 
 func (s *subscription) run() {
-	defer close(s.done)
+	defer func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		close(s.done)
+		s.changed.Broadcast()
+	}()
+	tries := 1 // until the constructor fails
+	if _, cluster := s.client.(*goredis.ClusterClient); cluster {
+		tries = 5 // another node may be alive
+	}
 	for s.ctx.Err() == nil {
 		// One call of Poll is one outage: its pauses grow until a connection works.
-		_ = await.Poll(s.ctx, s.serve)
+		_ = await.Poll(s.ctx, func() bool {
+			worked, err := s.serve()
+			s.mourn(worked, err)
+			if tries--; tries == 0 && !s.opened {
+				s.cancel()
+			}
+			return worked
+		})
 	}
 }
 
 // serve runs one connection until it fails, and reports whether it had worked.
-// go-redis would reconnect by itself, but without saying what was missed.
-func (s *subscription) serve() (worked bool) {
-	conn := s.client.Subscribe(s.ctx)
-	defer context.AfterFunc(s.ctx, func() { _ = conn.Close() })()
+func (s *subscription) serve() (worked bool, err error) {
+	if s.node, err = s.pickNode(s.ctx, s.node); err != nil {
+		return false, err
+	}
+	c, err := s.connect(s.ctx, s.node, s.presence, s.queue)
+	if err != nil {
+		return false, err
+	}
+	defer func() { c.close(err) }()
 	s.mu.Lock()
-	s.conn = conn
-	err := send(s.ctx, slices.Collect(maps.Keys(s.wanted)), conn.Subscribe, conn.PSubscribe)
-	if err == nil {
-		err = conn.Subscribe(s.ctx, s.presence) // last, so that whoever counts it can publish
-	}
-	if err == nil {
-		err = conn.Ping(s.ctx, strconv.Itoa(s.asked))
-	}
+	s.wishes.restart()
 	s.mu.Unlock()
-	delivered := false
-	if err == nil {
-		worked, delivered, err = s.read(conn)
+	s.unheard = nil
+	if err = s.reconcile(c, false); err == nil && s.hasSentinel() {
+		err = c.followMaster()
 	}
-	_ = conn.Close()
-
-	s.mu.Lock()
-	s.conn, s.failure = nil, err
-	s.changed.Broadcast()
-	s.mu.Unlock()
-	if (worked || delivered) && s.ctx.Err() == nil {
-		s.cfg.Logger.Warn("mangrove: lost the connection to Redis", "endpoint", s.label, "cause", err)
-		if s.queue != nil {
-			s.queue.put(s.ctx, item{}, fmt.Errorf("lost the connection to Redis: %w", err))
+	if err == nil {
+		err = c.join(s.presence) // last, so that whoever counts it can publish
+	}
+	if err != nil {
+		return false, err
+	}
+	if s.opened {
+		s.report(pubsub.Event{Kind: pubsub.Connected})
+	}
+	for s.opened = true; err == nil; {
+		if err = s.reconcile(c, true); err == nil {
+			err = c.idle(s.bell)
 		}
 	}
-	return worked
+	return true, err
 }
 
-func (s *subscription) read(conn *goredis.PubSub) (worked, delivered bool, err error) {
-	var active inForce
+// mourn reports the end of a connection, or of an attempt at one.
+func (s *subscription) mourn(worked bool, cause error) {
+	if s.ctx.Err() != nil {
+		return
+	}
+	s.mu.Lock()
+	s.failure = cause
+	s.mu.Unlock()
+	if worked {
+		s.report(pubsub.Event{Kind: pubsub.Disconnected, Err: cause})
+		s.gap(fmt.Errorf("lost the connection to Redis: %w", cause))
+	} else if s.opened {
+		s.report(pubsub.Event{Kind: pubsub.Failed, Err: cause})
+	}
+}
+
+func (s *subscription) gap(cause error) {
+	if s.queue != nil {
+		s.queue.put(s.ctx, item{}, cause)
+	}
+}
+
+// reconcile makes requests until the server has what is wanted. On a connection
+// that is present, that settles the change that a caller is waiting for.
+func (s *subscription) reconcile(c *connection, present bool) error {
 	for {
-		reply, err := conn.Receive(s.ctx)
-		switch reply := reply.(type) {
-		case *goredis.Message:
-			if s.queue != nil && reply.Channel != s.presence && active.isFirstCopy(reply) {
-				delivered = true
-				s.queue.put(s.ctx, item{reply.Channel, reply.Payload}, nil)
-			}
-		case *goredis.Subscription:
-			active.update(reply)
-		case *goredis.Pong:
-			worked = true
-			s.mu.Lock()
-			s.confirmed, _ = strconv.Atoi(reply.Payload) // it is our own number
-			s.failure = nil
-			s.changed.Broadcast()
-			s.mu.Unlock()
-		default:
-			s.mu.Lock()
-			_, refused := errors.AsType[goredis.Error](err)
-			if refused = refused && worked && s.confirmed < s.asked; refused {
-				s.refusal = err
-			}
-			s.mu.Unlock()
-			if !refused {
-				return worked, delivered, err
+		if present && len(s.unheard) > 0 {
+			s.gap(errors.Join(s.unheard...))
+			s.unheard = nil
+		}
+		s.mu.Lock()
+		requests := s.wishes.next()
+		if len(requests) == 0 && present {
+			if s.failure = nil; s.change != nil {
+				s.change.settled = true
+				s.changed.Broadcast()
 			}
 		}
+		s.mu.Unlock()
+		if len(requests) == 0 {
+			return nil
+		}
+		refusals, err := c.ask(requests...)
+		if err != nil {
+			return err
+		}
+		s.mu.Lock()
+		for i, r := range requests {
+			s.answered(r, refusals[i])
+		}
+		s.mu.Unlock()
+	}
+}
+
+// answered records the server's answer. A refused pattern must not hold up the rest.
+func (s *subscription) answered(r request, refusal error) {
+	if refusal == nil || !r.add { // the socket filters out what the server won't stop sending
+		s.wishes.done(r)
+		return
+	}
+	name := r.Text
+	if r.Prefix {
+		name += "*"
+	}
+	refusal = fmt.Errorf("subscribing to %q: %w", name, refusal)
+	if s.change != nil && slices.Contains(s.change.added, r.Pattern) {
+		s.wishes.remove(r.Pattern)
+		s.change.refusal = errors.Join(s.change.refusal, refusal)
+	} else if s.wishes.wanted[r.Pattern] {
+		s.wishes.suspend(r.Pattern)
+		s.unheard = append(s.unheard, refusal)
 	}
 }
 
 func (s *subscription) Subscribe(ctx context.Context, patterns []pubsub.Pattern) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	patterns = slices.DeleteFunc(patterns, func(p pubsub.Pattern) bool {
-		_, had := s.wanted[p]
-		s.wanted[p] = struct{}{}
-		return had
-	})
-	err := s.change(ctx, patterns, s.conn.Subscribe, s.conn.PSubscribe)
-	if s.refusal != nil { // or else every reconnection would be refused too
-		for _, p := range patterns {
-			delete(s.wanted, p)
-		}
+	for _, p := range patterns {
+		s.wishes.add(p)
 	}
-	return err
+	return s.await(ctx, &change{added: patterns})
 }
 
 func (s *subscription) Unsubscribe(ctx context.Context, patterns []pubsub.Pattern) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	patterns = slices.DeleteFunc(patterns, func(p pubsub.Pattern) bool { return p == bare })
 	for _, p := range patterns {
-		delete(s.wanted, p)
+		if p != bare {
+			s.wishes.remove(p)
+		}
 	}
-	return s.change(ctx, patterns, s.conn.Unsubscribe, s.conn.PUnsubscribe)
+	return s.await(ctx, new(change))
 }
 
-type command func(context.Context, ...string) error
-
-// change tells the server, and waits for it to confirm.
-func (s *subscription) change(ctx context.Context, patterns []pubsub.Pattern, exact, prefix command) error {
-	s.asked, s.refusal = s.asked+1, nil
-	if s.conn != nil && (send(s.ctx, patterns, exact, prefix) != nil || s.conn.Ping(s.ctx, strconv.Itoa(s.asked)) != nil) {
-		_ = s.conn.Close() // the next connection starts with all that is wanted
-	}
-	for s.confirmed < s.asked {
+// await waits, with the lock, until the server has answered a change.
+func (s *subscription) await(ctx context.Context, c *change) error {
+	s.change = c
+	defer func() { s.change = nil }()
+	for s.bell.Ring(); !c.settled; {
+		if s.ctx.Err() != nil {
+			return cmp.Or(c.refusal, s.failure, pubsub.ErrClosed)
+		}
 		if err := s.changed.Wait(ctx, &s.mu); err != nil {
-			return errors.Join(err, s.failure)
+			return errors.Join(err, c.refusal, s.failure)
 		}
 	}
-	return s.refusal
-}
-
-func send(ctx context.Context, patterns []pubsub.Pattern, exact, prefix command) error {
-	var channels, globs []string
-	for _, p := range patterns {
-		if p.Prefix {
-			globs = append(globs, escaper.Replace(p.Text)+"*")
-		} else {
-			channels = append(channels, p.Text)
-		}
-	}
-	// With no names, an UNSUBSCRIBE would mean all of them.
-	if len(channels) > 0 {
-		if err := exact(ctx, channels...); err != nil {
-			return err
-		}
-	}
-	if len(globs) > 0 {
-		return prefix(ctx, globs...)
-	}
-	return nil
+	return c.refusal
 }
 
 func (s *subscription) Close() error {

@@ -8,10 +8,13 @@ import (
 	"io"
 	"math/rand/v2"
 	"net"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // Ports lie below those that the kernel gives to outgoing connections. Each
@@ -48,18 +51,36 @@ func FreeAddr() string {
 
 // Redis is a redis-server that stores nothing.
 type Redis struct {
-	Addr string
-	args []string
-	cmd  *exec.Cmd
+	Addr  string
+	args  []string
+	ready string // in the log
+	cmd   *exec.Cmd
 }
 
 // StartRedis starts a server in dir, with further arguments of the caller's.
 func StartRedis(dir string, args ...string) (*Redis, error) {
-	r := &Redis{Addr: FreeAddr()}
+	r := &Redis{Addr: FreeAddr(), ready: "Ready to accept connections"}
 	host, port, _ := net.SplitHostPort(r.Addr)
 	r.args = append([]string{"--bind", host, "--port", port, "--dir", dir, "--save", ""}, args...)
 	return r, r.Start()
 }
+
+// StartSentinel starts a lone Sentinel in dir, which watches master under a name
+// and holds it for dead after so long without an answer.
+func StartSentinel(dir, name string, master *Redis, downAfter time.Duration) (*Redis, error) {
+	file := filepath.Join(dir, "sentinel.conf")
+	r := &Redis{Addr: FreeAddr(), args: []string{file, "--sentinel"}, ready: "+monitor"}
+	host, port, _ := net.SplitHostPort(r.Addr)
+	config := fmt.Sprintf("bind %s\nport %s\ndir %q\nsentinel monitor %[4]s %[5]s 1\nsentinel down-after-milliseconds %[4]s %[6]d\n",
+		host, port, dir, name, strings.Replace(master.Addr, ":", " ", 1), downAfter.Milliseconds())
+	if err := os.WriteFile(file, []byte(config), 0o600); err != nil {
+		return nil, err
+	}
+	return r, r.Start()
+}
+
+// Signal sends the server a signal, such as one that freezes it.
+func (r *Redis) Signal(sig os.Signal) error { return r.cmd.Process.Signal(sig) }
 
 // URL is the server's redis:// address.
 func (r *Redis) URL() string { return "redis://" + r.Addr }
@@ -76,7 +97,7 @@ func (r *Redis) Start() error {
 	}
 	var last string
 	for log := bufio.NewScanner(out); log.Scan(); {
-		if last = log.Text(); strings.Contains(last, "Ready to accept connections") {
+		if last = log.Text(); strings.Contains(last, r.ready) {
 			go func() { _, _ = io.Copy(io.Discard, out) }()
 			return nil
 		}
