@@ -8,6 +8,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/mangrove-sp/mangrove/internal/address"
 	"github.com/mangrove-sp/mangrove/internal/command"
 )
 
@@ -15,7 +16,8 @@ func forwardCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "forward",
 		Usage: "relay messages, with back-pressure",
-		Description: `The relay opens --from once it has a subscriber (at once with --drop or --retain).
+		Description: `The relay opens --from once it has a subscriber (at once with --drop, --retain
+or a Redis --to).
 It confirms a message upstream once it is taken downstream, and passes on any gap.
 
    pubsubdemo forward --from tcp://origin:56565 --to 'tcp://*:56566'
@@ -52,7 +54,8 @@ func forward(c *cli.Context) error {
 		return err
 	}
 	downstream := s
-	downstream.Backlog = keepsBacklog(c, to)
+	// A bridge into Redis also feeds clients that can't be counted, so it waits for none.
+	downstream.Backlog = keepsBacklog(c, to) && !address.IsRedis(to[0])
 	pub, err := downstream.openPublisher(c, to, c.Bool("to-dial"))
 	if err != nil {
 		return err

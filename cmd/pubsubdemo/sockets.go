@@ -70,9 +70,9 @@ func readSettings(c *cli.Context, urls ...string) (s settings, err error) {
 	return s, nil
 }
 
-// keepsBacklog reports whether a publisher on urls can keep messages while it
-// has no subscriber. Any Redis client may be one, and only ours can be counted.
-func keepsBacklog(c *cli.Context, urls []string) bool { return !isLive(c) && !address.IsRedis(urls[0]) }
+// keepsBacklog reports whether a publisher can keep messages while it has no
+// subscriber, which it can on any URL.
+func keepsBacklog(c *cli.Context, _ []string) bool { return !isLive(c) }
 
 // isLive reports whether the feed goes on whoever listens.
 func isLive(c *cli.Context) bool { return c.Bool("drop") || c.Bool("retain") }
