@@ -60,9 +60,30 @@ func expectGap(t *testing.T, sub *pubsub.Subscriber, cause string) {
 	}
 }
 
-// conform runs the suite, each part once the last one's sockets have left.
+// drainBus waits until nothing is on its way between nodes, by sending a marker
+// from each to all.
+func drainBus(t *testing.T, nodes []*goredis.Client) {
+	var listeners []*goredis.PubSub
+	for _, node := range nodes {
+		listener := node.Subscribe(t.Context(), "marker")
+		defer listener.Close()
+		_, err := listener.Receive(Context(t))
+		OK(t, err)
+		listeners = append(listeners, listener)
+	}
+	for _, node := range nodes {
+		OK(t, node.Publish(t.Context(), "marker", "").Err())
+		for _, listener := range listeners {
+			_, err := listener.ReceiveMessage(Context(t))
+			OK(t, err)
+		}
+	}
+}
+
+// conform runs the suite, each part once the last one's sockets and messages are gone.
 func conform(t *testing.T, cfg pubsub.Config, url string, nodes ...*goredis.Client) {
 	enginetest.Run(t, func(t *testing.T) (pubsub.Config, string) {
+		drainBus(t, nodes)
 		for _, node := range nodes {
 			Eventually(t, "Redis has no subscribers", func() bool { return len(node.PubSubChannels(t.Context(), "*").Val()) == 0 })
 		}
