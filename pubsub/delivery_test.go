@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -362,6 +363,9 @@ func TestBreakLinksReachesWhoeverTakesTheBacklog(t *testing.T) {
 
 func TestAPublisherThatComesBackStaysInOrder(t *testing.T) {
 	Both(t, []string{"tcp", "ipc", "mem"}, func(t *testing.T, url string) {
+		if IsPlain(t) && strings.HasPrefix(url, "ipc") {
+			NeedLinux(t) // only the kernel can tell that such a peer has gone
+		}
 		cfg := pubsub.Config{Link: LinkFor(t), Reverse: true, Backlog: true}
 		sub := subscriber(t, cfg, url)
 		for life := range 3 {

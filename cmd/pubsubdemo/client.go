@@ -71,11 +71,8 @@ func client(c *cli.Context) error {
 	var topics intern.Strings
 	var line []byte
 	printed := 0
-	sample := newSampler(sub, out, s.format, c.StringSlice("topic"))
+	unmatched := mentionUnmatched(ctx, sub, out, s.format)
 	show := func(from *pubsub.Peer, topic, payload []byte) (int64, error) {
-		if sample.waiting && !sample.wants(topic, payload) {
-			return 0, nil
-		}
 		line = format(line[:0], pubsub.Message{Topic: topics.Of(topic), Payload: payload, Peer: from})
 		mark, _ := out.Add(line) // a failure ends ctx
 		if printed++; printed == count {
@@ -91,7 +88,7 @@ func client(c *cli.Context) error {
 		sub.Drain()       // which tells a quiet publisher from one that has died
 		_ = scan(working) // the timeout stands, and a failed write comes again below
 	}
-	sample.mention()
+	unmatched()
 	if err := out.Close(); err != nil {
 		return cmp.Or(gaps.Err(), err)
 	}

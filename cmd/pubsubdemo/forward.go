@@ -55,7 +55,7 @@ func forward(c *cli.Context) error {
 	}
 	downstream := s
 	// A bridge into Redis also feeds clients that can't be counted, so it waits for none.
-	downstream.Backlog = keepsBacklog(c, to) && !address.IsRedis(to[0])
+	downstream.Backlog = !isLive(c) && !address.IsRedis(to[0])
 	pub, err := downstream.openPublisher(c, to, c.Bool("to-dial"))
 	if err != nil {
 		return err

@@ -58,7 +58,7 @@ func server(c *cli.Context) error {
 		subscribers = 0
 	}
 	left := await.NewBell()
-	if s.Backlog = subscribers > 0 && keepsBacklog(c, urls); s.Backlog {
+	if s.Backlog = subscribers > 0 && !isLive(c); s.Backlog {
 		s.OnEvent = func(e pubsub.Event) {
 			if e.Kind == pubsub.Disconnected {
 				left.Ring()

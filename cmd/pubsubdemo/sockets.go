@@ -70,10 +70,6 @@ func readSettings(c *cli.Context, urls ...string) (s settings, err error) {
 	return s, nil
 }
 
-// keepsBacklog reports whether a publisher can keep messages while it has no
-// subscriber, which it can on any URL.
-func keepsBacklog(c *cli.Context, _ []string) bool { return !isLive(c) }
-
 // isLive reports whether the feed goes on whoever listens.
 func isLive(c *cli.Context) bool { return c.Bool("drop") || c.Bool("retain") }
 

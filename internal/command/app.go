@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/urfave/cli/v2"
+
+	"github.com/mangrove-sp/mangrove/internal/netconn"
 )
 
 // version is set by the release build.
@@ -119,7 +121,7 @@ func exitCode(err error) int {
 // ReaderGone reports whether err means that nobody reads stdout any more.
 func ReaderGone(err error) bool {
 	failed, ok := errors.AsType[*os.PathError](err)
-	return ok && failed.Path == os.Stdout.Name() && errors.Is(failed, syscall.EPIPE)
+	return ok && failed.Path == os.Stdout.Name() && netconn.IsBrokenPipe(failed)
 }
 
 // Cause replaces the error of an ended context with the reason why it ended.

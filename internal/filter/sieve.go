@@ -18,6 +18,9 @@ type Sieve struct {
 	Format Format
 	Header int // bytes of a protocol's own that open each body
 
+	// FirstUnwanted is the start of the first body that no pattern has matched.
+	FirstUnwanted []byte
+
 	set  Set
 	head []byte
 	// A head of up to eight bytes is compared as one word.
@@ -36,7 +39,7 @@ func (s *Sieve) Repeats(body []byte) bool { return s.known && bytes.HasPrefix(bo
 // Judge gives the verdict on a body that has at least its header.
 func (s *Sieve) Judge(body []byte) {
 	topic, payload := s.Format.Split(body[s.Header:])
-	s.Wanted, s.TopicLen, s.HeadLen = s.set.Match(topic, payload), len(topic), len(body)-len(payload)
+	s.Wanted, s.TopicLen, s.HeadLen = s.set.Match(topic, payload) || s.reject(body), len(topic), len(body)-len(payload)
 	s.head, s.known = append(s.head[:0], body[:s.HeadLen]...), topic != nil || s.Format.Raw && s.set.all
 	if s.word, s.mask = 0, 0; s.known && s.HeadLen <= 8 && len(body) >= 8 {
 		s.mask = 1<<(8*s.HeadLen) - 1
@@ -59,5 +62,12 @@ func (s *Sieve) Wants(body []byte) bool {
 	if s.Repeats(body) {
 		return s.Wanted
 	}
-	return len(body) < s.Header || s.set.Match(s.Format.Split(body[s.Header:]))
+	return len(body) < s.Header || s.set.Match(s.Format.Split(body[s.Header:])) || s.reject(body)
+}
+
+func (s *Sieve) reject(body []byte) (wanted bool) {
+	if s.FirstUnwanted == nil {
+		s.FirstUnwanted = append([]byte{}, body[:min(len(body), 1<<10)]...)
+	}
+	return false
 }

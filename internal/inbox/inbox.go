@@ -89,6 +89,13 @@ func (in *Inbox[P]) Edit(f func(*filter.Set)) {
 	f(in.sieve.Edit())
 }
 
+// FirstUnwanted returns the start of the first body that was filtered out.
+func (in *Inbox[P]) FirstUnwanted() []byte {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.sieve.FirstUnwanted
+}
+
 // fill begins a turn, or returns the gap or the error that comes next. It
 // releases the lock while it waits.
 func (in *Inbox[P]) fill(ctx context.Context) error {

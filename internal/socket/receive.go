@@ -62,3 +62,6 @@ func Final(err error) bool { return !errors.Is(err, transport.ErrGap) }
 
 // Edit runs f on the patterns.
 func (s *Socket) Edit(f func(*filter.Set)) { s.in.Edit(f) }
+
+// FirstUnwanted returns the start of the first body that was filtered out.
+func (s *Socket) FirstUnwanted() []byte { return s.in.FirstUnwanted() }
