@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -50,9 +51,11 @@ func (p webPeer) send(t *testing.T, f ws.Frame) {
 
 func (p webPeer) next(t *testing.T) ws.Frame {
 	t.Helper()
-	f, err := ws.ReadFrame(p.in)
+	header, err := ws.ReadHeader(p.in)
 	OK(t, err)
-	return f
+	payload, err := io.ReadAll(io.LimitReader(p.in, header.Length))
+	OK(t, err)
+	return ws.Frame{Header: header, Payload: payload}
 }
 
 func TestWebOrigins(t *testing.T) {

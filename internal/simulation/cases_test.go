@@ -126,11 +126,11 @@ func TestANameThatCrashesInALoopHoldsNobodyUp(t *testing.T) {
 		pub, healthy := s.enter(config{Protocol: socket.Pub, Link: link{ResumeBytes: 4 << 20}}), s.enter(config{Protocol: socket.Sub})
 		for second := 0; second == 0 || pub.Stats().Sent < 3000; second++ {
 			crasher := s.enter(config{Protocol: socket.Sub, Link: link{Name: "crasher"}})
-			if second == 0 {
+			if second >= 30 {
+				s.Fatalf("stats: %+v", pub.Stats())
+			} else if second == 0 {
 				Go(s, func() error { return pub.send(0, 3000, 10_000) })
 				defer Go(s, func() error { return healthy.receive(0, 3000, 10_000) })()
-			} else if second == 30 {
-				s.Fatalf("stats: %+v", pub.Stats())
 			}
 			time.Sleep(200 * time.Millisecond)
 			crasher.kill()

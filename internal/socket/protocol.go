@@ -34,7 +34,7 @@ func (p protocol) AddPipe(pp mangos.ProtocolPipe) error {
 	case !ours:
 		l = plainLink(plain.Direct{Stream: newPipeStream(pp, s.cfg.MaxSize)}, &transport.Peer{Addr: url}, url)
 	case a.Stream == nil:
-		go pipe.Close() //nolint:errcheck // mangos holds the pipe's lock, and dials again after this
+		go pipe.Close() // mangos holds the pipe's lock, and dials again after this
 		return nil
 	case a.Agreement == nil:
 		l = plainLink(plain.OverKernel(a.Conn, s.out != nil, s.cfg.SocketBuffer), (*transport.Peer)(a.Peer), url)

@@ -2,22 +2,17 @@ package socket
 
 import (
 	"container/list"
-	"context"
 	"errors"
-	"fmt"
 	"sync/atomic"
 	"time"
 
 	"go.nanomsg.org/mangos/v3"
 
-	"github.com/mangrove-sp/mangrove/internal/await"
 	"github.com/mangrove-sp/mangrove/internal/inbox"
-	"github.com/mangrove-sp/mangrove/internal/netconn"
 	"github.com/mangrove-sp/mangrove/internal/notice"
 	"github.com/mangrove-sp/mangrove/internal/outbox"
 	"github.com/mangrove-sp/mangrove/internal/plain"
 	"github.com/mangrove-sp/mangrove/internal/track"
-	"github.com/mangrove-sp/mangrove/internal/wire"
 	"github.com/mangrove-sp/mangrove/transport"
 )
 
@@ -196,174 +191,4 @@ func (s *Socket) connect(l *link, x *Session) {
 	if t.Connect(); s.closing && s.out == nil {
 		t.Bye(0)
 	}
-}
-
-// part ends a session with its link, unless a tracked peer may come back.
-func (s *Socket) part(l *link, cause error) {
-	x := l.session
-	x.link, x.since = nil, time.Now()
-	parked := l.kernel != nil && l.kernel.Parked()
-	if parked {
-		s.watchSilent(x, l.kernel)
-	}
-	switch {
-	case l.tracked == nil:
-		x.place = nil
-		s.endSource(x, cause)
-	case errors.Is(cause, track.ErrBye), errors.Is(cause, track.ErrLeft) && s.ctx.Err() != nil:
-		if x.place != nil {
-			x.place.Left(outbox.ErrPeerLeft)
-		}
-		delete(s.sessions, x.key)
-		delete(s.byPeer, x.Peer)
-		if x.handedOver && x.expected {
-			s.keep(x)
-			s.awaitReturn(x, errHandedOver)
-		} else if s.conclude(x, nil); x.Peer.Name != "" {
-			s.keep(x)
-		}
-	case errors.Is(cause, track.ErrProtocol), errors.Is(cause, outbox.ErrLied), errors.Is(cause, wire.ErrTooLarge):
-		if s.conclude(x, cause); x.place != nil {
-			x.place.Left(cause)
-		}
-		s.forget(x)
-	default:
-		if x.place != nil {
-			x.place.Away(cause, parked)
-		}
-		if x.source != nil {
-			x.source.Told(0) // the last receipts may not have arrived
-		}
-		s.keep(x)
-		s.awaitReturn(x, cause)
-	}
-}
-
-// awaitReturn gives a peer time to come back. After that its messages may be missing,
-// and a subscriber without a name is forgotten.
-func (s *Socket) awaitReturn(x *Session, cause error) {
-	patience, since := s.cfg.StallTimeout, x.since
-	if x.source == nil {
-		patience = outbox.KeepPlace
-	} else if x.expected || x.source.Unsettled() {
-		x.awaited = true
-		s.awaited++
-	}
-	x.timer = time.AfterFunc(patience, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		switch {
-		case x.kept == nil || x.since != since || s.ctx.Err() != nil:
-		case x.source != nil:
-			s.conclude(x, fmt.Errorf("the sender has had no link for %v, after: %w", patience, cause))
-			s.review()
-		case x.unpark != nil:
-			x.timer.Reset(patience)
-		case x.Peer.Name == "":
-			s.forget(x)
-		}
-	})
-}
-
-// watchSilent keeps a silent subscriber's connection, since the kernel can tell
-// a process that is stopped from one that is gone.
-func (s *Socket) watchSilent(x *Session, kernel *netconn.Conn) {
-	ctx, cancel := context.WithCancel(s.ctx)
-	x.unpark = cancel
-	s.busy.Go(func() {
-		defer cancel()
-		for ctx.Err() == nil && kernel.Stands() {
-			_ = await.Pause(ctx, s.cfg.StallTimeout/10)
-		}
-		_ = kernel.Conn.Close()
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if ctx.Err() == nil && x.place != nil {
-			x.unpark = nil
-			x.place.Gone()
-		}
-	})
-}
-
-// conclude expects no more from a tracked peer. With a cause, that is a gap
-// unless its stream has ended.
-func (s *Socket) conclude(x *Session, cause error) {
-	if x.awaited {
-		x.awaited = false
-		s.awaited--
-	}
-	if cause != nil && x.expected && !x.complete {
-		go s.report.warn(notice.Gap, x.endpoint, x.Peer, cause) // a log's handler may use the socket
-	} else {
-		cause = nil
-	}
-	s.endSource(x, cause)
-}
-
-func (s *Socket) endSource(x *Session, cause error) {
-	if s.expect(x, false); cause != nil {
-		cause = s.gap(x, 0, cause)
-	}
-	if x.source != nil {
-		x.source.End(cause)
-	}
-}
-
-func (s *Socket) expect(x *Session, more bool) {
-	if more && !x.expected {
-		s.expected++
-	} else if !more && x.expected {
-		s.expected--
-	}
-	x.expected = more
-}
-
-func (x *Session) giveUp() {
-	if x.place != nil && x.link == nil {
-		x.place.GiveUp()
-		x.place = nil
-	}
-}
-
-func (s *Socket) keep(x *Session) { x.kept = s.kept.PushBack(x) }
-
-// unkeep ends a session's wait for a link.
-func (s *Socket) unkeep(x *Session) {
-	if x.kept != nil {
-		s.kept.Remove(x.kept)
-	}
-	if x.timer != nil {
-		x.timer.Stop()
-	}
-	if x.unpark != nil {
-		x.unpark()
-	}
-	if x.awaited {
-		s.awaited--
-	}
-	x.kept, x.timer, x.unpark, x.awaited = nil, nil, nil, false
-}
-
-var errCrowdedOut = errors.New("the sender was away, and others needed its place")
-
-// trimKept makes peers that are away give way to those that are here.
-func (s *Socket) trimKept() {
-	for s.kept.Len() > 0 && (s.kept.Len()+len(s.links)-1)/max(len(s.addrs), 1) >= s.cfg.MaxPeers {
-		x := s.kept.Front().Value.(*Session)
-		s.conclude(x, errCrowdedOut)
-		s.forget(x)
-	}
-}
-
-// forget drops a session that has no link.
-func (s *Socket) forget(x *Session) {
-	s.unkeep(x)
-	x.giveUp()
-	if s.sessions[x.key] == x {
-		delete(s.sessions, x.key)
-	}
-	if s.last[x.lineage] == x {
-		delete(s.last, x.lineage)
-	}
-	delete(s.byPeer, x.Peer)
 }
