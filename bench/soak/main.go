@@ -31,7 +31,8 @@ var (
 	subscribers = flag.Int("subscribers", 1000, "how many are connected at a time")
 	crowdOf     = flag.String("crowd", "", "be the process of subscribers, for this `URL`")
 
-	config = pubsub.Config{Link: pubsub.Link{Logger: slog.New(slog.DiscardHandler)}}
+	// One link that breaks fills ResumeBytes, which at its default would read as growth.
+	config = pubsub.Config{Link: pubsub.Link{ResumeBytes: 1 << 20, Logger: slog.New(slog.DiscardHandler)}}
 )
 
 func main() {
