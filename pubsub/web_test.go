@@ -163,9 +163,8 @@ func TestCloseCodesNameTheFault(t *testing.T) {
 	cfg := config(t)
 	cfg.Reverse, cfg.MaxSize = true, 10
 	sub := subscriber(t, cfg, URL(t, "ws"))
-	for want, fault := range map[ws.StatusCode]ws.Frame{
-		ws.StatusMessageTooBig: ws.NewBinaryFrame(make([]byte, 11)), ws.StatusProtocolError: ws.NewFrame(ws.OpContinuation, true, nil),
-	} {
+	for i, fault := range []ws.Frame{ws.NewBinaryFrame(make([]byte, 11)), ws.NewFrame(ws.OpContinuation, true, nil), ws.NewCloseFrame([]byte{1})} {
+		want := []ws.StatusCode{ws.StatusMessageTooBig, ws.StatusProtocolError, ws.StatusProtocolError}[i]
 		peer := upgrade(t, sub.Addr(), "/feed", "h")
 		peer.send(t, fault)
 		if code, _ := ws.ParseCloseFrameData(peer.next(t).Payload); code != want {

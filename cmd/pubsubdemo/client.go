@@ -71,7 +71,10 @@ func client(c *cli.Context) error {
 	var topics intern.Strings
 	var line []byte
 	printed := 0
-	unmatched := mentionUnmatched(ctx, sub, out, s.format)
+	unmatched := mentionUnmatched(ctx, sub, s.format, func() bool {
+		written, _ := out.Activity()
+		return written > 0
+	})
 	show := func(from *pubsub.Peer, topic, payload []byte) (int64, error) {
 		line = format(line[:0], pubsub.Message{Topic: topics.Of(topic), Payload: payload, Peer: from})
 		mark, _ := out.Add(line) // a failure ends ctx

@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/urfave/cli/v2"
 
 	"github.com/mangrove-sp/mangrove/internal/await"
 	"github.com/mangrove-sp/mangrove/internal/command"
+	"github.com/mangrove-sp/mangrove/internal/socket"
 	"github.com/mangrove-sp/mangrove/internal/textio"
 	"github.com/mangrove-sp/mangrove/pubsub"
 )
@@ -66,6 +68,17 @@ func (f feed) cause(ctx context.Context, err error) error {
 		return command.Cause(ctx, err)
 	}
 	return command.InputCause(ctx, err)
+}
+
+// shortfall says how far a file has come that was not taken whole. It goes before
+// closing, which gives up the rest.
+func (f feed) shortfall(ctx context.Context, pub *pubsub.Publisher) error {
+	s := socket.Of(pub)
+	if !f.isFile() || !s.Config().Backlog {
+		return nil
+	}
+	taken, _ := s.Taken(ctx, -1) // it doesn't wait
+	return fmt.Errorf("only the first %s of the input file got through", english.Plural(int(taken), "message", ""))
 }
 
 var errEnough = errors.New("enough messages")

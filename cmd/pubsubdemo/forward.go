@@ -71,5 +71,12 @@ func forward(c *cli.Context) error {
 		return errors.Join(command.Cause(ctx, err), pub.Close())
 	}
 	mentionWait(ctx, r.sub)
+	if address.IsRedis(to[0]) {
+		command.Notef("Redis keeps nothing, so what is relayed while nobody subscribes there is lost")
+	}
+	defer mentionUnmatched(ctx, r.sub, s.format, func() bool {
+		stats := pub.Stats()
+		return stats.Accepted+stats.Discarded > 0
+	})()
 	return r.run(ctx)
 }

@@ -99,10 +99,16 @@ func server(c *cli.Context) error {
 		}
 	}
 	if ctx.Err() != nil && c.Err() == nil { // timed out, so don't wait once more
-		return errors.Join(context.Cause(ctx), pub.Shutdown(ctx))
+		return errors.Join(context.Cause(ctx), feed.shortfall(ctx, pub), pub.Shutdown(ctx))
 	}
 	err = feed.cause(ctx, err)
 	lingering, cancel := command.Linger(ctx, socket.Of(pub))
 	defer cancel()
-	return errors.Join(err, waitTaken(lingering, pub, ending{gap: err != nil, live: subscribers == 0}), closePublisher(lingering, pub))
+	untaken := waitTaken(lingering, pub, ending{gap: err != nil, live: subscribers == 0})
+	if short := feed.shortfall(lingering, pub); short != nil && untaken != nil {
+		if untaken = errors.Join(untaken, short); errors.Is(err, command.ErrCutShort) {
+			err = nil // it names a line that nobody has taken
+		}
+	}
+	return errors.Join(err, untaken, closePublisher(lingering, pub))
 }

@@ -185,7 +185,7 @@ func waitTaken(ctx context.Context, pub *pubsub.Publisher, e ending) error {
 func closePublisher(ctx context.Context, pub *pubsub.Publisher) error {
 	err := pub.Shutdown(ctx)
 	if lost := pub.Stats().Lost; lost > 0 && err == nil {
-		command.Notef("subscribers that left or stayed away missed %s", english.Plural(int(lost), "message", ""))
+		command.Notef("subscribers that left or stayed away missed at least %s", english.Plural(int(lost), "message", ""))
 	}
 	if dropped := pub.Stats().Dropped; dropped > 0 {
 		command.Warnf("lagging subscribers skipped %d messages", dropped)

@@ -12,17 +12,16 @@ import (
 	"github.com/mangrove-sp/mangrove/internal/command"
 	"github.com/mangrove-sp/mangrove/internal/filter"
 	"github.com/mangrove-sp/mangrove/internal/socket"
-	"github.com/mangrove-sp/mangrove/internal/textio"
 	"github.com/mangrove-sp/mangrove/pubsub"
 )
 
 // mentionUnmatched says once if the patterns have matched nothing of what has
 // come: after a while, or else when the returned function is called.
-func mentionUnmatched(ctx context.Context, sub *pubsub.Subscriber, out *textio.Output, body filter.Format) (now func()) {
+func mentionUnmatched(ctx context.Context, sub *pubsub.Subscriber, body filter.Format, matched func() bool) (now func()) {
 	const patience = 2 * time.Second
 	filtered := func() bool { return sub.Stats().Filtered > 0 }
 	now = sync.OnceFunc(func() {
-		if printed, _ := out.Activity(); printed > 0 || !filtered() {
+		if matched() || !filtered() {
 			return
 		}
 		topic, payload := body.Split(socket.Of(sub).FirstUnwanted())

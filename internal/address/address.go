@@ -95,7 +95,7 @@ func parseInternet(a Address, rest string) (Address, error) {
 		a.Path, _, _ = strings.Cut("/"+path, "?")
 		a.Query = path[len(a.Path)-1:]
 		if _, err := url.ParseRequestURI(a.Target()); err != nil || strings.Contains(a.Query, " ") {
-			return a, errors.New("the path or the query is malformed")
+			return a, errors.New("the path or the query is malformed; write % as %25, and a space as %20")
 		}
 	case path != "":
 		return a, errors.New("only ws and wss addresses have a path")

@@ -15,6 +15,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/mangrove-sp/mangrove/internal/address"
 	"github.com/mangrove-sp/mangrove/internal/netconn"
 )
 
@@ -61,9 +62,9 @@ func checkRoot(c *cli.Context) error {
 	case !c.Args().Present():
 		return nil
 	case c.App.Command(word) == nil && (word == "" || c.NumFlags() > 0):
-		return Usagef("unexpected argument %q", word)
+		return Usagef("unexpected argument %q", address.Redact(word))
 	case c.App.Command(word) == nil:
-		return Usagef("unknown command %q. %s", word, cli.SuggestCommand(c.App.VisibleCommands(), word))
+		return Usagef("unknown command %q. %s", address.Redact(word), cli.SuggestCommand(c.App.VisibleCommands(), word))
 	case c.NumFlags() > 0:
 		// urfave/cli would give the command its default instead.
 		return Usagef("flags go after the command: %s %s --%s ...", name, word, c.LocalFlagNames()[0])
@@ -73,7 +74,7 @@ func checkRoot(c *cli.Context) error {
 
 func checkNoArgs(c *cli.Context) error {
 	if c.Args().Present() {
-		return Usagef("unexpected argument %q; %s takes only flags", c.Args().First(), c.Command.Name)
+		return Usagef("unexpected argument %q; %s takes only flags", address.Redact(c.Args().First()), c.Command.Name)
 	}
 	return nil
 }

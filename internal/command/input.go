@@ -68,6 +68,9 @@ func StdinIsFile() bool {
 	return err == nil && stdinFlag == "" && info.Mode().IsRegular() && info.Size() > 0
 }
 
+// ErrCutShort is part of the error that says at which line a file was left.
+var ErrCutShort = errors.New("the rest was not sent")
+
 // InputCause is [Cause] for an error that has ended the sending of stdin, or
 // the wait before it. An interruption is a failure if it cuts a file short.
 func InputCause(ctx context.Context, err error) error {
@@ -75,7 +78,7 @@ func InputCause(ctx context.Context, err error) error {
 		return cause
 	}
 	if at, ok := errors.AsType[*textio.LineError](err); ok && at.Number > 1 {
-		return fmt.Errorf("stopped after line %d of the input file; the rest was not sent", at.Number-1)
+		return fmt.Errorf("stopped after line %d of the input file; %w", at.Number-1, ErrCutShort)
 	}
 	return errors.New("stopped at the start of the input file; nothing was sent")
 }

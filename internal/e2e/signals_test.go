@@ -122,3 +122,26 @@ func TestASignalEndsTheWaitForAFlagsFile(t *testing.T) {
 	server.Exits(t, 1)
 	Mentions(t, &server.Err, "stopped while reading --file")
 }
+
+func TestAServerSaysHowMuchOfAFileWasTaken(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		lines int
+		flags string
+	}{{100, "--timeout 1s"}, {1_000_000, "--timeout 1s"}, {1_000_000, ""}} {
+		url, path := URL(t, "tcp"), filepath.Join(t.TempDir(), "input")
+		OK(t, os.WriteFile(path, []byte(numbered(c.lines, "t")), 0o600))
+		input, err := os.Open(path)
+		OK(t, err)
+		defer input.Close()
+		client := start(t, "pubsubdemo client --url %s --count 10", url)
+		server := startWith(t, input, nil, "pubsubdemo server --url %s %s", url, c.flags)
+		if client.Exits(t, 0); c.flags == "" {
+			OK(t, server.Process.Signal(syscall.SIGTERM))
+		}
+		server.Exits(t, 1)
+		if Mentions(t, &server.Err, "only the first 10 messages"); strings.Contains(server.Err.String(), "after line") {
+			t.Errorf("it names a line that was not taken:\n%s", &server.Err)
+		}
+	}
+}

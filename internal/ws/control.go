@@ -14,8 +14,12 @@ func (w *Conn) obey(op ws.OpCode, payload []byte) error {
 	case op == ws.OpPing && w.ping.Swap(&payload) == nil:
 		go w.pong() // the writer may be blocked, and the reader must not wait for it
 	case op == ws.OpClose:
-		w.closeSoon(ws.StatusNormalClosure)
 		code, reason := ws.ParseCloseFrameData(payload)
+		if len(payload) > 0 && ws.CheckCloseFrameData(code, reason) != nil {
+			w.closeSoon(ws.StatusProtocolError)
+			return fmt.Errorf("WebSocket: the peer's close frame is malformed: %q", payload)
+		}
+		w.closeSoon(ws.StatusNormalClosure)
 		if code.Empty() || code == ws.StatusNormalClosure || code == ws.StatusGoingAway {
 			return io.EOF
 		}

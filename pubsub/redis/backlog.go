@@ -11,7 +11,7 @@ import (
 	"github.com/mangrove-sp/mangrove/pubsub"
 )
 
-var errUnheard = errors.New("the last subscriber left while messages were on their way")
+var errUnheard = errors.New("the last subscriber left while messages were on their way, and may have left more unread than are counted here")
 
 // lookForAudience decides whether to hold. The program hears of that as it does
 // on SP, by a peer that goes and comes.
