@@ -109,7 +109,7 @@ func (s *Subscriber) Scan(ctx context.Context, f func(topic, payload []byte) err
 // and Seq, and has nothing to do for a message from a plain link.
 func (s *Subscriber) Ack(messages ...Message) {
 	for len(messages) > 0 {
-		first, n := messages[0], 1
+		first, n := &messages[0], 1
 		for n < len(messages) && messages[n].Peer == first.Peer && messages[n].Seq == first.Seq+uint64(n) {
 			n++
 		}

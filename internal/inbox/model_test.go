@@ -87,7 +87,6 @@ func attach(in *inbox.Inbox[*link], l *link) {
 }
 
 func TestInboxAgainstPlainSlices(t *testing.T) {
-	testkit.Seeded()
 	rapid.Check(t, func(t *rapid.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {
 			in := inbox.New(inbox.Config[*link]{Format: filter.Format{Raw: true}})
@@ -193,4 +192,9 @@ func TestInboxAgainstPlainSlices(t *testing.T) {
 			}
 		})
 	})
+}
+
+func TestMain(m *testing.M) {
+	testkit.Seeded()
+	m.Run()
 }

@@ -2,6 +2,7 @@ package inbox
 
 import (
 	"math"
+	"sync/atomic"
 
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
@@ -17,21 +18,26 @@ type receipts struct {
 	kept     int64 // what follows this message will be offered again
 	breaks   int64 // of the sender's, handed out
 	unacked  numbers
-	paused   bool // until the sender has answered a Drain
+	// acked is a message up to which all are acknowledged. An Ack in order only
+	// raises it, which takes no lock.
+	acked  atomic.Int64
+	folded int64 // unacked has nothing up to this
+	paused bool  // until the sender has answered a Drain
 
-	nudge   func() // asks for a report soon; called with the lock
-	arrived int64  // bytes on the present link
-	freed   int    // since the last report
-	asked   int64  // nudge when this message is taken; 0 for never
-	told    int64  // the last taken message that the peer has been told of
-	pulse   int64  // the inbox's, at the last report
+	nudge   func()       // asks for a report soon; called with the lock
+	arrived int64        // bytes on the present link
+	freed   int          // since the last report
+	asked   atomic.Int64 // nudge when this message is taken; 0 for never
+	told    int64        // the last taken message that the peer has been told of
+	pulse   int64        // the inbox's, at the last report
 }
 
 // Track numbers the source's messages. It goes before each link's Connect.
 func (s *Source[P]) Track(nudge func()) {
 	s.in.mu.Lock()
 	defer s.in.mu.Unlock()
-	s.step, s.nudge, s.arrived, s.asked = 1, nudge, 0, 0
+	s.step, s.nudge, s.arrived = 1, nudge, 0
+	s.asked.Store(0)
 }
 
 // Jump makes the next message follow seq. Unless gap is nil, receivers get it
@@ -80,6 +86,7 @@ func (s *Source[P]) handedOut() int64 {
 
 // taken is the last message up to which the program is done with all.
 func (s *Source[P]) taken() int64 {
+	s.fold()
 	seq := min(s.handedOut(), s.unacked.first()-1)
 	for _, h := range s.in.hands {
 		if h.from == s && !s.in.manual && (s.in.closed == nil || s.in.aborted || h.failed) {
@@ -107,6 +114,7 @@ func (s *Source[P]) Report(window int, tidy bool) Report {
 	in := s.in
 	in.mu.Lock()
 	defer in.mu.Unlock()
+	s.fold()
 	pulse := in.pulse + int64(in.at)
 	if tidy && pulse == s.pulse {
 		s.siftQueue()
@@ -167,13 +175,13 @@ func (s *Source[P]) Unsettled() bool {
 func (s *Source[P]) Ask(seq int64) {
 	s.in.mu.Lock()
 	defer s.in.mu.Unlock()
-	s.asked = seq
+	s.asked.Store(seq)
 	s.answer()
 }
 
 func (s *Source[P]) answer() {
-	if s.asked != 0 && s.nudge != nil && s.taken() >= s.asked {
-		s.asked = 0
+	if asked := s.asked.Load(); asked != 0 && s.nudge != nil && s.taken() >= asked {
+		s.asked.Store(0)
 		s.nudge()
 	}
 }
@@ -189,11 +197,27 @@ func (s *Source[P]) free(bytes int) {
 
 // Ack marks the messages from first to last as taken, under ManualAck.
 func (s *Source[P]) Ack(first, last int64) {
+	if s.acked.CompareAndSwap(first-1, last) && s.asked.Load() == 0 {
+		return
+	}
 	s.in.mu.Lock()
+	s.fold()
 	s.unacked.remove(first, last)
+	if oldest := min(s.unacked.first()-1, s.handedOut()); oldest > s.folded {
+		s.acked.CompareAndSwap(s.folded, oldest) // so that the next in order is quick again
+	}
 	s.in.pulse++
 	s.answer()
 	s.in.mu.Unlock()
+}
+
+// fold applies the acknowledgements that have taken no lock.
+func (s *Source[P]) fold() {
+	if acked := s.acked.Load(); acked > s.folded {
+		s.unacked.remove(1, acked)
+		s.folded = acked
+		s.in.pulse++
+	}
 }
 
 // AckManually turns ManualAck on.
