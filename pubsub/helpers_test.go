@@ -14,7 +14,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	Overlap(8)
+	Overlap(5)
 	goleak.VerifyTestMain(m)
 }
 

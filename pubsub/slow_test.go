@@ -102,7 +102,8 @@ func TestLoneSubscriberMakesThePublisherWait(t *testing.T) {
 	Both(t, everywhere, func(t *testing.T, url string) {
 		cfg := config(t)
 		cfg.StallTimeout = 100 * time.Millisecond
-		pub, sub := linked(t, cfg, url)
+		pub, sub := publisher(t, cfg, url), subscriber(t, config(t), url)
+		OK(t, pub.WaitSubscribers(Context(t), 1))
 		accepted := fill(t, pub, 4*cfg.StallTimeout)
 		if s := pub.Stats(); s.WaitingBytes > 2<<20 || s.Accepted != int64(accepted) || s.Peers[0].Waiting != s.Waiting {
 			t.Errorf("after %d messages: %+v", accepted, s)

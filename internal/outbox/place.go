@@ -70,7 +70,7 @@ const (
 	Skip               // to A, with B retained values on the way
 	Values             // Run, whose frames are numbered
 	Break              // the sender's Ath gap of its own is here
-	Ask                // for a receipt as soon as A is taken
+	Ask                // for a receipt as soon as A is taken, or for B microseconds between unasked ones
 	Stop               // no more comes, and all after A will be offered again
 	End                // of the stream
 )

@@ -46,9 +46,14 @@ type tracking struct {
 	started, ended bool
 	credit, spent  int64 // bytes
 	broke, asked   int64
+	crowd          int // how many links there were when it was last told to pace its receipts
 
 	absence
 }
+
+// In a crowd each peer is asked to pause between receipts, so that together they
+// send a few thousand a second. A small one does so anyway.
+const smallCrowd, pausePerPeer = 64, 500 * time.Microsecond
 
 // ErrLied is why a peer with impossible receipts is dropped.
 var ErrLied = errors.New("the peer claims what it can't have")
@@ -201,6 +206,9 @@ func (p *Place) nextTracked() Item {
 	case t.asked < o.asked && o.asked <= p.at && p.taken < o.asked:
 		t.asked = o.asked
 		return Item{Step: Ask, A: t.asked}
+	case p.at < o.log.End.Seq && (o.linked > 2*max(t.crowd, smallCrowd) || 2*max(o.linked, smallCrowd) < t.crowd):
+		t.crowd = o.linked
+		return Item{Step: Ask, B: int64(t.crowd) * pausePerPeer.Microseconds()}
 	case s != nil:
 		return p.nextInSkip(s)
 	case p.at < o.log.End.Seq:

@@ -235,3 +235,26 @@ func TestNothingFollowsTheEndOfADrain(t *testing.T) {
 		sub.ends(io.EOF)
 	})
 }
+
+func TestACrowdSendsItsReceiptsAtLeisure(t *testing.T) {
+	play(t, func(s scene) {
+		const crowd = 400
+		pub := s.enter(config{Protocol: socket.Pub, Link: link{StallTimeout: time.Hour}})
+		for range crowd {
+			sub := s.enter(config{Protocol: socket.Sub, Link: link{StallTimeout: time.Hour}}) // so that no heartbeat comes between
+			go sub.receive(0, math.MaxInt, 8) //nolint:errcheck // it ends with the test
+		}
+		time.Sleep(time.Second) // past the receipts that open a link
+		OK(s, pub.send(0, 1, 8))
+		start := time.Now()
+		_, err := pub.Taken(s.ctx, 0)
+		if OK(s, err); time.Since(start) < 150*time.Millisecond {
+			s.Errorf("a receipt came unasked after %v", time.Since(start))
+		}
+		OK(s, pub.send(1, 2, 8))
+		start = time.Now()
+		if OK(s, pub.WaitTaken(s.ctx)); time.Since(start) > 10*time.Millisecond {
+			s.Errorf("the receipts that were asked for took %v", time.Since(start))
+		}
+	})
+}

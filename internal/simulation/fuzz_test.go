@@ -23,7 +23,7 @@ import (
 func FuzzFrames(f *testing.F) {
 	for protocol := range byte(3) {
 		f.Add(protocol, []byte("R\x00\x00\x00\xff\x01.R\x02\x01\x00\xff\x03.~\x01\x02\x01R\x02\x02\x00\xff\x09.Q\x00\x00"))
-		f.Add(protocol, []byte("S\x00\x00.dd.K\x09\x01\x01V\x05.B\x01A\x09.~\x00\x00\x00d.T\x02\x01E\x00.Q\x09\x00"))
+		f.Add(protocol, []byte("S\x00\x00.dd.K\x09\x01\x01V\x05.B\x01A\x09\x00.~\x00\x00\x00d.T\x02\x01E\x00.Q\x09\x00"))
 		f.Add(protocol, []byte("Z\x01!\x00\x00\x00\x00\x00\x00\x00\x01x"))
 	}
 	f.Fuzz(func(t *testing.T, protocol byte, script []byte) {
@@ -100,7 +100,7 @@ func follow(t *testing.T, h *host, protocol uint16, script []byte, send func(n i
 		case 'V':
 			out = Control(kind, append(numbers(1), 8, 0)...)
 		default:
-			out = Control(kind, numbers(map[byte]int{'R': 5, 'K': 3, 'S': 2, 'B': 1, 'A': 1, 'T': 2, 'E': 1, 'Q': 2}[kind])...)
+			out = Control(kind, numbers(map[byte]int{'R': 5, 'K': 3, 'S': 2, 'B': 1, 'A': 2, 'T': 2, 'E': 1, 'Q': 2}[kind])...)
 		}
 		_, _ = c.Write(out) // it may have been dropped
 	}

@@ -2,12 +2,18 @@ package testkit
 
 import (
 	"flag"
+	"runtime/debug"
+	"slices"
 	"strconv"
 )
 
 // Overlap runs n tests at once, unless -parallel says otherwise. It is for the
-// TestMain of a package whose tests mostly wait.
+// TestMain of a package whose tests mostly wait. Under the race detector they
+// don't, and a crowd of them would miss their short timeouts.
 func Overlap(n int) {
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		n = (n + 3) / 4
+	}
 	_ = flag.Set("test.parallel", strconv.Itoa(n)) // the flag exists, and parsing comes later
 }
 

@@ -30,7 +30,7 @@ const (
 // numbers says how many numbers open a frame of each kind.
 var numbers = map[byte]int{
 	kindHello: 2, kindJoin: 3, kindRefuse: 0, kindReceipt: 5, kindStart: 2, kindSkip: 3,
-	kindValues: 0, kindBreak: 1, kindAsk: 1, kindStop: 2, kindEnd: 1, kindBye: 2,
+	kindValues: 0, kindBreak: 1, kindAsk: 2, kindStop: 2, kindEnd: 1, kindBye: 2,
 }
 
 // A frame is a control frame: some numbers, and then bytes.

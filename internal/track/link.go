@@ -61,6 +61,7 @@ type Link[P any] struct {
 	stopped atomic.Bool           // our Drain has been answered
 	bye     atomic.Pointer[frame] // to be sent next
 	due     atomic.Int32          // why to write a receipt or a heartbeat
+	pace    atomic.Int64          // microseconds that the sender wants between receipts
 	timed   atomic.Bool           // the timer for a receipt is running
 
 	mu          sync.Mutex // guards the timers
@@ -185,7 +186,12 @@ func (l *Link[P]) obey(run wire.Run) error {
 	switch _, known := numbers[f.kind]; {
 	case err != nil:
 		return err
-	case !known, f.kind == kindAsk && f.n[0] == 0: // a later version's, or a heartbeat
+	case !known: // a later version's
+		return nil
+	case f.kind == kindAsk && f.n[0] == 0: // a heartbeat, or a pace
+		if f.n[1] > 0 {
+			l.pace.Store(min(f.n[1], 1<<40))
+		}
 		return nil
 	case f.kind == kindRefuse:
 		return refusal(f)

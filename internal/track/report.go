@@ -63,7 +63,7 @@ func (l *Link[P]) soon() {
 func (l *Link[P]) after(delay time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if delay = min(delay, l.Agreement.Patience/10); l.ended || l.timed.Swap(true) {
+	if delay = min(max(delay, time.Duration(l.pace.Load())*time.Microsecond), l.Agreement.Patience/10); l.ended || l.timed.Swap(true) {
 		return
 	}
 	if delay = max(delay, time.Millisecond); l.delay != nil {
