@@ -14,7 +14,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	Overlap(5)
+	Overlap(Lighter(5))
 	goleak.VerifyTestMain(m)
 }
 

@@ -242,7 +242,7 @@ func TestACrowdSendsItsReceiptsAtLeisure(t *testing.T) {
 		pub := s.enter(config{Protocol: socket.Pub, Link: link{StallTimeout: time.Hour}})
 		for range crowd {
 			sub := s.enter(config{Protocol: socket.Sub, Link: link{StallTimeout: time.Hour}}) // so that no heartbeat comes between
-			go sub.receive(0, math.MaxInt, 8) //nolint:errcheck // it ends with the test
+			go sub.receive(0, math.MaxInt, 8)                                                 //nolint:errcheck // it ends with the test
 		}
 		time.Sleep(time.Second) // past the receipts that open a link
 		OK(s, pub.send(0, 1, 8))

@@ -10,9 +10,11 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/mangrove-sp/mangrove/internal/testkit"
 )
 
-var seeds = flag.Int("seeds", 2000, "how many schedules to run")
+var seeds = flag.Int("seeds", testkit.Lighter(2000), "how many schedules to run")
 
 // A seed fixes the settings and the faults. The order in which goroutines run at
 // one instant is still the runtime's, so a failure may need -count to show again.

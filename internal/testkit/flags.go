@@ -7,13 +7,17 @@ import (
 	"strconv"
 )
 
-// Overlap runs n tests at once, unless -parallel says otherwise. It is for the
-// TestMain of a package whose tests mostly wait. Under the race detector they
-// don't, and a crowd of them would miss their short timeouts.
-func Overlap(n int) {
+// Lighter returns n, or under the race detector, which makes all work slow, a quarter of it.
+func Lighter(n int) int {
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		n = (n + 3) / 4
+		return (n + 3) / 4
 	}
+	return n
+}
+
+// Overlap runs n tests at once, unless -parallel says otherwise. It is for the
+// TestMain of a package whose tests mostly wait.
+func Overlap(n int) {
 	_ = flag.Set("test.parallel", strconv.Itoa(n)) // the flag exists, and parsing comes later
 }
 
