@@ -27,9 +27,9 @@ func (s *Socket) Open(ctx context.Context, url string, listen bool) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if s.Closing() {
+	if over := s.isOver(); s.Closing() { // in this order, since closing ends the stream too
 		return ErrClosed
-	} else if s.isOver() {
+	} else if over {
 		return fmt.Errorf("the stream has ended, so the socket takes no more endpoints: %w", outbox.ErrPeerLeft)
 	}
 	addr, err := address.Parse(url)
