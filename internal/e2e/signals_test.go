@@ -45,7 +45,7 @@ func stalled(t *testing.T, format string, args ...any) (p *Process, finish func(
 func TestASecondSignalExitsAtOnce(t *testing.T) {
 	t.Parallel()
 	url := URL(t, "tcp")
-	server := start(t, "pubsubdemo server --url %s --data x --count 1000000000", url)
+	server := start(t, "pubsubdemo server --url %s --file %s", url, regularFile(t, strings.Repeat("x", 8<<20)).Name())
 	server.Err.Await(t, "listening")
 	_, err := io.ReadFull(Greet(t, url, mangos.ProtoSub), make([]byte, 1)) // and no more, so a flush would wait
 	OK(t, err)
@@ -129,11 +129,7 @@ func TestAServerSaysHowMuchOfAFileWasTaken(t *testing.T) {
 		lines int
 		flags string
 	}{{100, "--timeout 1s"}, {1_000_000, "--timeout 1s"}, {1_000_000, ""}} {
-		url, path := URL(t, "tcp"), filepath.Join(t.TempDir(), "input")
-		OK(t, os.WriteFile(path, []byte(numbered(c.lines, "t")), 0o600))
-		input, err := os.Open(path)
-		OK(t, err)
-		defer input.Close()
+		url, input := URL(t, "tcp"), regularFile(t, numbered(c.lines, "t"))
 		client := start(t, "pubsubdemo client --url %s --count 10", url)
 		server := startWith(t, input, nil, "pubsubdemo server --url %s %s", url, c.flags)
 		if client.Exits(t, 0); c.flags == "" {
