@@ -184,11 +184,12 @@ func waitTaken(ctx context.Context, pub *pubsub.Publisher, e ending) error {
 // subscribers have missed.
 func closePublisher(ctx context.Context, pub *pubsub.Publisher) error {
 	err := pub.Shutdown(ctx)
-	if lost := pub.Stats().Lost; lost > 0 && err == nil {
-		command.Notef("subscribers that left or stayed away missed at least %s", english.Plural(int(lost), "message", ""))
+	stats := pub.Stats()
+	if stats.Lost > 0 && err == nil {
+		command.Notef("subscribers that left or stayed away missed at least %s", english.Plural(int(stats.Lost), "message", ""))
 	}
-	if dropped := pub.Stats().Dropped; dropped > 0 {
-		command.Warnf("lagging subscribers skipped %d messages", dropped)
+	if stats.Dropped > 0 {
+		command.Warnf("lagging subscribers skipped %d messages", stats.Dropped)
 	}
 	return err
 }

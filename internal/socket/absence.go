@@ -64,8 +64,7 @@ func (s *Socket) awaitReturn(x *Session, cause error) {
 	if x.source == nil {
 		patience = outbox.KeepPlace
 	} else if x.expected || x.source.Unsettled() {
-		x.awaited = true
-		s.awaited++
+		mark(&x.awaited, true, &s.awaited)
 	}
 	x.timer = time.AfterFunc(patience, func() {
 		s.mu.Lock()
@@ -106,10 +105,7 @@ func (s *Socket) watchSilent(x *Session, kernel *netconn.Conn) {
 // conclude expects no more from a tracked peer. With a cause, that is a gap
 // unless its stream has ended.
 func (s *Socket) conclude(x *Session, cause error) {
-	if x.awaited {
-		x.awaited = false
-		s.awaited--
-	}
+	mark(&x.awaited, false, &s.awaited)
 	if cause != nil && x.expected && !x.complete {
 		go s.report.warn(notice.Gap, x.endpoint, x.Peer, cause) // a log's handler may use the socket
 	} else {
@@ -119,7 +115,7 @@ func (s *Socket) conclude(x *Session, cause error) {
 }
 
 func (s *Socket) endSource(x *Session, cause error) {
-	if s.expect(x, false); cause != nil {
+	if mark(&x.expected, false, &s.expected); cause != nil {
 		cause = s.gap(x, 0, cause)
 	}
 	if x.source != nil {
@@ -127,13 +123,14 @@ func (s *Socket) endSource(x *Session, cause error) {
 	}
 }
 
-func (s *Socket) expect(x *Session, more bool) {
-	if more && !x.expected {
-		s.expected++
-	} else if !more && x.expected {
-		s.expected--
+// mark sets a session's flag, and keeps the count of the sessions that have it.
+func mark(flag *bool, on bool, count *int) {
+	if on && !*flag {
+		*count++
+	} else if !on && *flag {
+		*count--
 	}
-	x.expected = more
+	*flag = on
 }
 
 func (x *Session) giveUp() {
@@ -156,10 +153,8 @@ func (s *Socket) unkeep(x *Session) {
 	if x.unpark != nil {
 		x.unpark()
 	}
-	if x.awaited {
-		s.awaited--
-	}
-	x.kept, x.timer, x.unpark, x.awaited = nil, nil, nil, false
+	mark(&x.awaited, false, &s.awaited)
+	x.kept, x.timer, x.unpark = nil, nil, nil
 }
 
 var errCrowdedOut = errors.New("the sender was away, and others needed its place")

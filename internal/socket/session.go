@@ -110,7 +110,7 @@ func (s *Socket) join(l *link) error {
 	x.link, l.session, l.peer, l.place = l, x, x.Peer, x.place
 	x.pipe.Store(&l.pipe)
 	if s.in != nil && (!x.account.Ended || s.isPair()) && !s.draining {
-		s.expect(x, true)
+		mark(&x.expected, true, &s.expected)
 		x.source.Reopen()
 	}
 	if l.tracked != nil {

@@ -239,10 +239,13 @@ func (l *Link[P]) follow(f frame, buf *wire.Buffer) (err error) {
 	case kindStop:
 		l.Source.GiveBack(f.n[0])
 		l.stopped.Store(true)
-		if a.Ended {
+		switch offered := f.n[1] != 0; {
+		case a.Ended:
 			l.OnEnd(Complete)
-		} else {
-			l.OnEnd(Forfeited - Sequel(min(f.n[1], 1)))
+		case offered:
+			l.OnEnd(Continued)
+		default:
+			l.OnEnd(Forfeited)
 		}
 		l.want(dueAlways)
 	case kindEnd:
