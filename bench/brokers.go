@@ -35,7 +35,7 @@ func openNATS(j *job, sending bool) (end, error) {
 	}
 	checkers, done := make(chan *checker), make(chan error, 1)
 	var c *checker
-	s, err := conn.Subscribe(j.topics()[0], func(m *nats.Msg) {
+	s, err := conn.Subscribe(strings.Replace(patterns(j)[0], "*", ">", 1), func(m *nats.Msg) {
 		if c == nil {
 			c = <-checkers
 		}
@@ -56,7 +56,11 @@ func openNATS(j *job, sending bool) (end, error) {
 func openRedis(j *job, sending bool) (end, error) {
 	client := goredis.NewClient(&goredis.Options{Addr: strings.TrimPrefix(j.URL, "redis://"), Protocol: 2})
 	if !sending {
-		s := client.Subscribe(ctx, j.topics()[0])
+		subscribe := client.Subscribe
+		if j.Topics > 0 {
+			subscribe = client.PSubscribe
+		}
+		s := subscribe(ctx, patterns(j)[0])
 		_, err := s.Receive(ctx)
 		return end{recv: func() ([]byte, error) {
 			m, err := s.ReceiveMessage(ctx)

@@ -15,11 +15,13 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/mangrove-sp/mangrove/internal/testkit/procstat"
+	"github.com/mangrove-sp/mangrove/pubsub"
 )
 
 // An end is one side of a link, in any library.
 type end struct {
 	send    func(topic string, payload []byte) error
+	batch   func([]pubsub.Message) error // if set, it takes the place of send
 	flush   func() error
 	receive func(*checker) error // until the checker returns an error
 	recv    func() ([]byte, error)
@@ -91,7 +93,7 @@ func sendAll(j *job) (result, error) {
 			if j.Kind == "rtt" {
 				return echo(j, e)
 			}
-			return j.publish(lane, e.send)
+			return e.publish(j, lane)
 		})
 	}
 	if err = g.Wait(); err == nil && e.flush != nil {
@@ -103,6 +105,13 @@ func sendAll(j *job) (result, error) {
 	r := spent(result{})
 	_, err = io.Copy(io.Discard, os.Stdin) // some libraries can't tell when they have delivered
 	return r, err
+}
+
+func (e end) publish(j *job, lane int) error {
+	if e.batch != nil {
+		return j.publishBatches(e.batch)
+	}
+	return j.publish(lane, e.send)
 }
 
 func echo(j *job, e end) error {
@@ -137,11 +146,11 @@ func receiveAll(j *job) (result, error) {
 		}
 	}
 	fmt.Println("ready")
+	spent, measure := spend(j.Count*len(ends)), drain
 	if j.Kind == "rtt" {
-		return timeRoundTrips(j, ends[0])
+		measure = timeRoundTrips
 	}
-	spent := spend(j.Count * len(ends))
-	r, err := drain(j, ends)
+	r, err := measure(j, ends)
 	if err != nil {
 		return nil, err
 	}
@@ -151,9 +160,9 @@ func receiveAll(j *job) (result, error) {
 // drain times from the first message to arrive anywhere until the last.
 func drain(j *job, ends []end) (result, error) {
 	var g errgroup.Group
-	checkers := make([]*checker, len(ends))
+	checkers, sizes := make([]*checker, len(ends)), j.sizes()
 	for i, e := range ends {
-		checkers[i] = newChecker(j)
+		checkers[i] = newChecker(j, sizes)
 		g.Go(func() error {
 			if err := e.receiveAll(checkers[i]); !errors.Is(err, errDone) {
 				return fmt.Errorf("with %d messages to go: %w", checkers[i].left, err)
@@ -191,8 +200,9 @@ func (e end) receiveAll(c *checker) error {
 	}
 }
 
-func timeRoundTrips(j *job, e end) (result, error) {
-	c, payload, micros := newChecker(j), make([]byte, j.Size), make([]float64, j.Count)
+func timeRoundTrips(j *job, ends []end) (result, error) {
+	e := ends[0]
+	c, payload, micros := newChecker(j, j.sizes()), make([]byte, j.Size), make([]float64, j.Count)
 	for i := range micros {
 		binary.LittleEndian.PutUint64(payload, uint64(i))
 		start := time.Now()

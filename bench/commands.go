@@ -169,7 +169,7 @@ func stream(ctx context.Context, l *lab, j job) (result, error) {
 	err := receiver.Run()
 	r := result{"rate": float64(j.Count) / time.Since(start).Seconds()}
 	err = errors.Join(err, sender.Wait())
-	for c, at := newChecker(&j), int64(0); err == nil; at += int64(j.Size) {
+	for c, at := newChecker(&j, j.sizes()), int64(0); err == nil; at += int64(j.Size) {
 		if _, err = out.ReadAt(block, at); err == nil {
 			err = c.check(block)
 		}

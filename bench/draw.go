@@ -10,7 +10,7 @@ import (
 	"github.com/mangrove-sp/mangrove/bench/chart/panel"
 )
 
-var charted = []string{"64B", "1KiB", "64KiB", "fanout", "ipc", "rtt"}
+var charted = []string{"feed", "1KiB", "64KiB", "fanout", "ipc", "rtt"}
 
 // drawChart draws a panel for each of the main rows that was run.
 func drawChart(path string, outcomes []outcome) error {

@@ -1,12 +1,15 @@
 package main
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/mangrove-sp/mangrove/pubsub"
 )
 
 // A job is one measurement, as both of its processes are told it.
@@ -18,12 +21,12 @@ type job struct {
 	Certs string // a folder, for TLS
 
 	Count, Size, Subscribers int
-	Queue, Batch             int // a peer's tuning
+	Queue, Batch             int // a peer's tuning; for us, Batch selects PublishBatch
 
 	Mixed            bool // sizes vary from 8 bytes to Size
-	Topics           int  // published in turn
+	Topics           int  // of the feed, whose sizes vary around Size; with 0 there is one topic
 	TopicLen         int
-	Patterns         int
+	Patterns         int // at least so many, both exact and prefixes
 	OneIn            int // the filter passes one message in so many
 	Publishers       int // goroutines
 	Interval         time.Duration
@@ -31,6 +34,8 @@ type job struct {
 	Procs            int           // GOMAXPROCS
 	RoundTrip        time.Duration // of a long link
 	Plain, ManualAck bool
+	Processes        int  // among which the subscribers are spread
+	NoSharing        bool // keeps an ipc link on its socket
 }
 
 // A result maps metrics to values: "rate" in messages a second, "p50" and
@@ -42,54 +47,18 @@ func (j *job) scheme() string {
 	return scheme
 }
 
-// sizeOf is the size of a message. Mixed sizes are spread evenly over the
-// powers of two, so most messages are small and most bytes are in large ones.
-func (j *job) sizeOf(number uint64) int {
-	if !j.Mixed {
-		return j.Size
-	}
-	h := number * 0x9e3779b97f4a7c15
-	return max(8, (j.Size-int(h>>20)%(j.Size/2))>>(h>>60%12))
-}
-
-func (j *job) topics() []string {
-	if j.Topics <= 1 && j.OneIn <= 1 {
-		return []string{strings.Repeat("t", max(j.TopicLen, 1))}
-	}
-	topics := make([]string, max(j.Topics, j.OneIn))
-	for i := range topics {
-		topics[i] = fmt.Sprintf("topic.%05d", i)
-	}
-	return topics
-}
-
-func (j *job) patterns() (patterns []string) {
-	if j.OneIn > 1 || j.scheme() == "redis" { // as go-redis does: a glob costs the server more
-		return j.topics()[:1]
-	}
-	for i := range j.Patterns {
-		patterns = append(patterns, fmt.Sprintf([]string{"topic.%05d", "other.%d*"}[i%2], i))
-	}
-	if j.Patterns > 0 {
-		patterns[0] = j.topics()[0]
-	}
-	return patterns
-}
-
 // publish numbers the messages of one sending goroutine. With an interval it
 // paces them, and adds the time of sending.
 func (j *job) publish(lane int, send func(topic string, payload []byte) error) error {
-	payload, topics := []byte(strings.Repeat("x", j.Size)), j.topics()
+	payload, topics, sizes := j.payload(), j.topics(), j.sizes()
 	start, t := time.Now(), 0
 	for i := range uint64(j.Count / max(j.Publishers, 1)) {
-		if j.Size >= 8 {
-			binary.LittleEndian.PutUint64(payload, i|uint64(lane)<<laneShift)
-		}
+		binary.LittleEndian.PutUint64(payload, i|uint64(lane)<<laneShift)
 		if j.Interval > 0 {
 			time.Sleep(time.Until(start.Add(time.Duration(i) * j.Interval)))
 			binary.LittleEndian.PutUint64(payload[8:], uint64(time.Now().UnixNano()))
 		}
-		if err := send(topics[t], payload[:j.sizeOf(i)]); err != nil {
+		if err := send(topics[t], payload[:sizes[i%sizeCycle]]); err != nil {
 			return err
 		}
 		if t++; t == len(topics) {
@@ -99,11 +68,39 @@ func (j *job) publish(lane int, send func(topic string, payload []byte) error) e
 	return nil
 }
 
+// publishBatches is publish in batches of Batch messages.
+func (j *job) publishBatches(send func([]pubsub.Message) error) (err error) {
+	batch, topics, sizes := make([]pubsub.Message, j.Batch), j.topics(), j.sizes()
+	for k := range batch {
+		batch[k].Payload = j.payload()
+	}
+	for i, t := 0, 0; i < j.Count && err == nil; err = send(batch) {
+		batch = batch[:min(len(batch), j.Count-i)]
+		for k := range batch {
+			m := &batch[k]
+			m.Topic, m.Payload = topics[t], m.Payload[:sizes[uint(i)%sizeCycle]]
+			binary.LittleEndian.PutUint64(m.Payload, uint64(i))
+			if i, t = i+1, t+1; t == len(topics) {
+				t = 0
+			}
+		}
+	}
+	return err
+}
+
+func (j *job) payload() []byte {
+	if j.Topics > 0 {
+		return bytes.Repeat([]byte("x"), j.Size*3/2)
+	}
+	return bytes.Repeat([]byte("x"), max(j.Size, 8))
+}
+
 const laneShift = 56
 
 // A checker verifies the count, order and size of what one subscriber gets.
 type checker struct {
 	*job
+	sizes  *[sizeCycle]int32
 	next   [256]uint64 // for each sending goroutine
 	step   uint64
 	left   int
@@ -112,9 +109,9 @@ type checker struct {
 	delays []float64
 }
 
-func newChecker(j *job) *checker {
+func newChecker(j *job, sizes *[sizeCycle]int32) *checker {
 	step, lanes := max(j.OneIn, 1), max(j.Publishers, 1)
-	return &checker{job: j, step: uint64(step), left: (j.Count/lanes*lanes + step - 1) / step}
+	return &checker{job: j, sizes: sizes, step: uint64(step), left: (j.Count/lanes*lanes + step - 1) / step}
 }
 
 var errDone = errors.New("all messages have arrived")
@@ -133,7 +130,7 @@ func (c *checker) check(payload []byte) error {
 		}
 		*next += c.step
 	}
-	if len(payload) != c.sizeOf(number) {
+	if len(payload) != int(c.sizes[number%sizeCycle]) {
 		return fmt.Errorf("message %d has %d bytes", number, len(payload))
 	}
 	if c.Interval > 0 {

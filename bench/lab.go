@@ -65,6 +65,11 @@ func (l *lab) prepare(what string) error {
 		if err = build("cc", "-O2", "-o", filepath.Join(l.dir, what), filepath.Join(l.dir, "c", what+".c"), "-l"+what); err != nil {
 			err = missingError{fmt.Errorf("install a C compiler and %s: %w", map[string]string{"zmq": "libzmq3-dev", "nng": "libnng-dev"}[what], err)}
 		}
+	case "zenoh":
+		if err = build("cc", "-O2", "-o", filepath.Join(l.dir, what), filepath.Join(l.dir, "c", what+".c"),
+			"-I"+*zenoh+"/include", "-L"+*zenoh+"/lib", "-Wl,-rpath,"+*zenoh+"/lib", "-lzenohc"); err != nil {
+			err = missingError{fmt.Errorf("install libzenohc in %s: %w", *zenoh, err)}
+		}
 	case "brokers":
 		err = build("go", "build", "-tags", what, "-o", filepath.Join(l.dir, what), ".")
 	case "pubsubdemo", "pairdemo":
@@ -160,31 +165,43 @@ func (l *lab) measure(c contender) (result, error) {
 	return l.between(ctx, j, j.URL)
 }
 
-// between runs a sender, and a receiver that dials url.
+// between runs a sender, and receivers that dial url.
 func (l *lab) between(ctx context.Context, j job, url string) (result, error) {
-	dialling := j
-	dialling.URL = url
-	receiver, err := l.start(ctx, "receive", dialling)
-	if err == nil {
-		err = receiver.ready()
-	}
-	if err != nil {
-		return nil, err
+	dialling, receivers := j, make([]*process, max(j.Processes, 1))
+	dialling.URL, dialling.Subscribers = url, j.Subscribers/len(receivers)
+	for i := range receivers {
+		var err error
+		if receivers[i], err = l.start(ctx, "receive", dialling); err == nil {
+			err = receivers[i].ready()
+		}
+		if err != nil {
+			return nil, err
+		}
 	}
 	sender, err := l.start(ctx, "send", j)
 	if err != nil {
 		return nil, err
 	}
-	r, err := receiver.finish()
-	if err != nil {
-		return nil, err
+	r, err := receivers[0].finish()
+	for _, p := range append(receivers[1:], sender) {
+		var other result
+		if err == nil {
+			other, err = p.finish()
+		}
+		if err != nil {
+			return nil, err
+		}
+		for _, sum := range []string{"cpu%", "allocs"} {
+			if value, measured := other[sum]; measured {
+				r[sum] += value
+			}
+		}
+		if r["MiB"] = max(r["MiB"], other["MiB"]); p != sender {
+			r["rate"] = min(r["rate"], other["rate"])
+		}
 	}
-	sent, err := sender.finish()
-	for _, sum := range []string{"cpu%", "allocs"} {
-		r[sum] += sent[sum]
-	}
-	r["MiB"] = max(r["MiB"], sent["MiB"])
-	return r, err
+	r["rate"] *= float64(len(receivers))
+	return r, nil
 }
 
 type process struct {
@@ -200,10 +217,13 @@ func (l *lab) start(ctx context.Context, role string, j job) (*process, error) {
 	}
 	spec, _ := json.Marshal(j) // plain fields always encode
 	args := []string{self, "child", role, string(spec)}
-	if j.Lib == "zmq" || j.Lib == "nng" {
+	if j.Lib == "zmq" || j.Lib == "nng" || j.Lib == "zenoh" {
 		args = []string{filepath.Join(l.dir, j.Lib), role, j.Kind, j.URL}
 		for _, n := range []int{j.Count, j.Size, j.Subscribers, j.Queue, j.Batch} {
 			args = append(args, strconv.Itoa(n))
+		}
+		if plan := filepath.Join(l.dir, role+".plan"); j.Topics > 0 {
+			args, err = append(args, plan), errors.Join(err, j.writePlan(plan))
 		}
 	}
 	cmd := exec.CommandContext(ctx, args[0], args[1:]...)

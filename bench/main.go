@@ -25,6 +25,7 @@ var (
 	list   = flag.Bool("list", false, "list the rows")
 	runs   = flag.Int("runs", 5, "timed runs of each contender")
 	length = flag.Duration("time", 500*time.Millisecond, "rough length of a run")
+	zenoh  = flag.String("zenoh", "", "add Zenoh as a peer, from the `folder` that has its include and lib")
 	chart  = flag.String("chart", "", "draw the main rows to this PNG `file`")
 )
 
@@ -64,7 +65,7 @@ func chooseRows() (rows []row, err error) {
 		rows = append(rows, all[i])
 	}
 	for i := range rows {
-		rows[i].contenders = slices.DeleteFunc(rows[i].contenders, func(c contender) bool { return !wanted.MatchString(c.name) })
+		rows[i].contenders = slices.DeleteFunc(rows[i].contenders, func(c contender) bool { return !wanted.MatchString(c.name) || c.job.Lib == "zenoh" && *zenoh == "" })
 	}
 	return rows, nil
 }

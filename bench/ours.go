@@ -11,6 +11,9 @@ import (
 // ctx can be cancelled, as a real program's can: that costs a little more.
 var ctx, _ = context.WithCancel(context.Background())
 
+// batchSize is for PublishBatch and RecvBatch.
+const batchSize = 128
+
 var engines = map[string]pubsub.Engine{}
 
 // config is the default, but for the certificate and a silent log.
@@ -35,18 +38,42 @@ func openOurs(j *job, sending bool) (end, error) {
 	if err != nil {
 		return end{}, err
 	}
-	return end{
+	e := end{
 		send:  func(topic string, payload []byte) error { return pub.Publish(ctx, topic, payload) },
 		flush: func() error { return pub.Flush(ctx) },
-	}, pub.WaitSubscribers(ctx, j.Subscribers)
+	}
+	if j.Batch > 0 {
+		e.batch = func(batch []pubsub.Message) error { return pub.PublishBatch(ctx, batch) }
+	}
+	return e, pub.WaitSubscribers(ctx, j.Subscribers)
+}
+
+// patterns are worked out once for all of a process's subscribers.
+var known []string
+
+func patterns(j *job) []string {
+	if known == nil {
+		known = j.patterns()
+	}
+	return known
 }
 
 func openSubscriber(j *job, cfg pubsub.Config) (end, error) {
-	sub, err := cfg.NewSubscriber(ctx, j.URL, j.patterns()...)
+	sub, err := cfg.NewSubscriber(ctx, j.URL, patterns(j)...)
 	return end{receive: func(c *checker) error {
 		switch j.API {
 		case "Scan":
 			return sub.Scan(ctx, func(_, payload []byte) error { return c.check(payload) })
+		case "RecvBatch":
+			for batch := make([]pubsub.Message, batchSize); ; {
+				n, err := sub.RecvBatch(ctx, batch)
+				for i := 0; i < n && err == nil; i++ {
+					err = c.check(batch[i].Payload)
+				}
+				if err != nil {
+					return err
+				}
+			}
 		case "Messages":
 			for m, err := range sub.Messages(ctx) {
 				if err == nil {

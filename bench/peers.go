@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"crypto/tls"
 	"io"
 	"net"
@@ -54,7 +55,7 @@ func openMangos(j *job, sending bool) (end, error) {
 	// Each protocol takes the options that it has.
 	_ = sock.SetOption(mangos.OptionWriteQLen, queue)
 	_ = sock.SetOption(mangos.OptionReadQLen, queue)
-	_ = sock.SetOption(mangos.OptionSubscribe, "")
+	_ = sock.SetOption(mangos.OptionSubscribe, map[bool]string{true: feedPrefix}[j.Topics > 0])
 	options := map[string]any{mangos.OptionMaxRecvSize: 16 << 20}
 	if config, err := j.tls(); err != nil {
 		return end{}, err
@@ -63,13 +64,23 @@ func openMangos(j *job, sending bool) (end, error) {
 	}
 	var last *mangos.Message
 	e := end{
-		send: func(_ string, payload []byte) error { return sock.Send(payload) },
+		send: func(topic string, payload []byte) error {
+			if j.Topics == 0 {
+				return sock.Send(payload)
+			}
+			m := mangos.NewMessage(len(topic) + 1 + len(payload))
+			m.Body = append(append(append(m.Body, topic...), '|'), payload...)
+			return sock.SendMsg(m)
+		},
 		recv: func() (_ []byte, err error) { // RecvMsg saves Recv's copy
 			last.Free()
 			if last, err = sock.RecvMsg(); err != nil {
 				return nil, err
 			}
-			return last.Body, nil
+			if j.Topics == 0 {
+				return last.Body, nil
+			}
+			return last.Body[bytes.IndexByte(last.Body, '|')+1:], nil
 		},
 	}
 	if !sending {

@@ -19,7 +19,9 @@ type outcome struct {
 func (o outcome) spread(name, metric string) (least, median, most float64, ok bool) {
 	var values []float64
 	for _, r := range o.results[name] {
-		values = append(values, r[metric])
+		if value, measured := r[metric]; measured {
+			values = append(values, value)
+		}
 	}
 	if len(values) == 0 || o.failed[name] != nil {
 		return 0, 0, 0, false
@@ -66,8 +68,10 @@ func (o outcome) print(w io.Writer) {
 				fmt.Fprintf(w, " **%s** (%s–%s) |", figure(median*scale), figure(least*scale), figure(most*scale))
 			} else if _, missing := errors.AsType[missingError](o.failed[c.name]); missing {
 				fmt.Fprint(w, " not installed |")
-			} else {
+			} else if o.failed[c.name] != nil {
 				fmt.Fprint(w, " failed |")
+			} else {
+				fmt.Fprint(w, " |")
 			}
 		}
 		fmt.Fprintf(w, " %s |\n", strings.Join(o.verdicts(c), "; "))

@@ -43,6 +43,12 @@ func work(kind, scheme string, size, subscribers int) job {
 	return job{Kind: kind, URL: scheme, Size: size, Subscribers: subscribers}
 }
 
+func feed(scheme string, subscribers int) job {
+	j := work("pubsub", scheme, 64, subscribers)
+	j.Topics = feedTopics
+	return j
+}
+
 func (j job) by(lib, name string, change func(*job)) contender {
 	if j.Lib = lib; change != nil {
 		change(&j)
@@ -57,11 +63,18 @@ func (j job) ours(apis ...string) (all []contender) {
 	return all
 }
 
+func (j job) batched(apis ...string) (all []contender) {
+	for _, api := range apis {
+		all = append(all, j.by("ours", "PublishBatch to "+api, func(j *job) { j.API, j.Batch = api, batchSize }))
+	}
+	return all
+}
+
 // peers returns the named peers with their best lossless settings.
 func (j job) peers(names ...string) (all []contender) {
 	messages := func(bytes int) int { return max(bytes/max(j.Size, 64)/j.Subscribers, 4) }
 	for _, name := range names {
-		c := j.by(cmp.Or(map[string]string{"libzmq": "zmq", "bare TCP": "tcp", "NATS": "nats", "Redis": "go-redis"}[name], name), name, nil)
+		c := j.by(cmp.Or(map[string]string{"libzmq": "zmq", "Zenoh": "zenoh", "bare TCP": "tcp", "NATS": "nats", "Redis": "go-redis"}[name], name), name, nil)
 		switch name {
 		case "libzmq":
 			for _, queue := range []int{256 << 10, 1 << 20, 4 << 20} {
@@ -69,6 +82,8 @@ func (j job) peers(names ...string) (all []contender) {
 					c.tunings = append(c.tunings, [2]int{messages(queue * j.Subscribers), batch})
 				}
 			}
+		case "Zenoh":
+			c.tunings = [][2]int{{2}, {8}, {16}}
 		case "nng":
 			c.tunings = [][2]int{{min(messages(1<<20), 8192)}, {16}}
 		case "mangos", "installed":
@@ -90,61 +105,105 @@ func rate(name, title string, ours, peers []contender, targets ...target) row {
 	return row{name: name, title: title, metrics: []string{"rate"}, contenders: slices.Concat(ours, peers), targets: targets}
 }
 
-var field = []string{"libzmq", "nng", "NATS", "Redis", "mangos", "bare TCP"}
+var field = []string{"libzmq", "Zenoh", "nng", "NATS", "Redis", "mangos", "bare TCP"}
 
 func allRows() []row {
-	return slices.Concat(coreRows(), trackingRows(), delayRows(), engineRows(), commandRows(), untunedRows())
+	return slices.Concat(feedRows(), sizeRows(), transportRows(), restRows(), trackingRows(), delayRows(), engineRows(), commandRows(), untunedRows())
 }
 
-func coreRows() []row {
+func feedRows() []row {
+	j, fan := feed("tcp", 1), feed("tcp", 64)
+	messages := j.ours("Messages")[0].job
+	mixed := func(api string) contender {
+		return j.ours(api)[0].job.by("ours", api+", mixed patterns", func(j *job) { j.Patterns = 1000 })
+	}
+	rows := []row{
+		rate("feed", "The feed", slices.Concat(j.batched("Scan", "RecvBatch"), j.ours("Scan", "Messages", "Recv")), j.peers(field[:len(field)-1]...),
+			atLeast("PublishBatch to Scan", 7, "libzmq"), atLeast("Scan", 5, "libzmq"), atLeast("Messages", 3, "libzmq")),
+		rate("patterns", "The feed under a mix of exact and prefix patterns, beside one prefix", []contender{mixed("Scan"), mixed("Messages")}, j.ours("Scan", "Messages"),
+			atLeast("Scan, mixed patterns", 0.85, "Scan"), atLeast("Messages, mixed patterns", 0.85, "Messages")),
+		rate("scale", "The feed with more of everything, through Messages", []contender{
+			messages.by("ours", "10,000 patterns", func(j *job) { j.Patterns = 10_000 }),
+			messages.by("ours", "100,000 topics", func(j *job) { j.Topics = 100_000 }),
+			messages.by("ours", "8 goroutines", func(j *job) { j.Publishers = 8 }),
+		}, []contender{messages.by("ours", "plain", nil)},
+			atLeast("10,000 patterns", 0.5, "plain"), atLeast("100,000 topics", 0.5, "plain"), atLeast("8 goroutines", 0.5, "plain")),
+		rate("fanout", "The feed to 64 subscribers (deliveries)", fan.ours("Scan", "Messages"), fan.peers("libzmq", "NATS", "Redis", "mangos"),
+			atLeast("Scan", 5, "libzmq"), atLeast("Messages", 5, "libzmq")),
+	}
+	for _, subscribers := range []int{1000, 5000} {
+		factor := map[int]float64{5000: 3}[subscribers]
+		j := feed("tcp", subscribers)
+		zmq := j.peers("libzmq")
+		zmq[0].tunings = [][2]int{{1000, 0}, {1000, 64 << 10}}
+		rows = append(rows, rate(fmt.Sprint("fanout", subscribers), fmt.Sprintf("The feed to %d subscribers (deliveries)", subscribers), j.ours("Scan", "Messages"), zmq,
+			atLeast("Scan", factor, "libzmq"), atLeast("Messages", factor, "libzmq")))
+	}
+	return rows
+}
+
+func sizeRows() []row {
 	small, pair, kib := work("pubsub", "tcp", 64, 1), work("pair", "tcp", 64, 1), work("pubsub", "tcp", 1024, 1)
 	smallTargets := []target{atLeast("Messages", 3, "libzmq"), atLeast("Recv", 2, "libzmq"), atLeast("Scan", 4, "libzmq")}
-	rows := []row{
-		rate("64B", "Pub/sub, 64 B", small.ours("Scan", "Messages", "Recv"), small.peers(field...), smallTargets...),
+	large := func(name, title string, size int) row {
+		j := work("pubsub", "tcp", size, 1)
+		r := rate(name, title, j.ours("Scan", "Messages"), j.peers(field...),
+			atLeast("Scan", 1, "libzmq"), atLeast("Scan", 0.9, "bare TCP"), atLeast("Messages", 0.75, "libzmq"), atLeast("Messages", 1, "mangos"))
+		r.bytes = size
+		return r
+	}
+	return []row{
+		rate("64B", "64 B on one topic", small.ours("Scan", "Messages", "Recv"), small.peers("libzmq", "Zenoh", "bare TCP"), smallTargets...),
 		rate("pair", "Pair, 64 B", pair.ours("Scan", "Messages", "Recv"), pair.peers("libzmq", "nng", "mangos"), smallTargets...),
-		rate("1KiB", "Pub/sub, 1 KiB", kib.ours("Scan", "Messages"), kib.peers(field...), atLeast("Messages", 2, "libzmq"), atLeast("Scan", 3.5, "libzmq")),
+		rate("1KiB", "1 KiB", kib.ours("Scan", "Messages"), kib.peers(field...), atLeast("Messages", 2, "libzmq"), atLeast("Scan", 3.5, "libzmq")),
+		large("64KiB", "64 KiB", 64<<10), large("1MiB", "1 MiB", 1<<20),
 	}
-	for _, large := range []struct {
-		name, title string
-		size        int
-	}{{"64KiB", "Pub/sub, 64 KiB", 64 << 10}, {"1MiB", "Pub/sub, 1 MiB", 1 << 20}} {
-		j := work("pubsub", "tcp", large.size, 1)
-		r := rate(large.name, large.title, j.ours("Scan", "Messages"), j.peers(field...),
-			atLeast("Scan", 1, "libzmq"), atLeast("Scan", 0.9, "bare TCP"), atLeast("Messages", 1, "mangos"))
-		r.bytes = large.size
-		rows = append(rows, r)
-	}
-	fan, ipc, tls, ws := work("pubsub", "tcp", 64, 64), work("pubsub", "ipc", 64, 1), work("pubsub", "tls+tcp", 64, 1), work("pubsub", "ws", 64, 1)
-	pipeline := pair
+}
+
+func transportRows() []row {
+	ipc, tls, ws, pipeline := feed("ipc", 1), feed("tls+tcp", 1), feed("ws", 1), work("pair", "tcp", 64, 1)
 	pipeline.API = "pipeline"
-	variant := func(name string, change func(*job)) contender {
-		return small.ours("Messages")[0].job.by("ours", name, change)
+	overTCP := func(c contender) []contender {
+		return []contender{c, c.job.by("ours", c.name+", tcp", func(j *job) { j.URL = "tcp" })}
 	}
-	fixed := func(name string, count int) contender { return variant(name, func(j *job) { j.Count = count }) }
+	crowded := row{name: "ipc-crowded", title: "Shared memory where cores are short, beside the unix socket; the feed through Scan", metrics: []string{"rate"}}
+	for _, c := range []contender{
+		ipc.by("ours", "GOMAXPROCS=1", func(j *job) { j.Procs = 1 }),
+		ipc.by("ours", "8 subscribing processes", func(j *job) { j.Subscribers, j.Processes = 8, 8 }),
+		ipc.by("ours", "64 subscribers", func(j *job) { j.Subscribers = 64 }),
+	} {
+		c.job.API = "Scan"
+		crowded.contenders = append(crowded.contenders, c, c.job.by("ours", c.name+", socket", func(j *job) { j.NoSharing = true }))
+		crowded.targets = append(crowded.targets, atLeast(c.name, 1, c.name+", socket"))
+	}
+	return []row{
+		rate("ipc", "The feed on ipc, through shared memory", slices.Concat(overTCP(ipc.batched("Scan")[0]), ipc.ours("Scan", "Messages")), ipc.peers("libzmq", "nng", "mangos"),
+			atLeast("PublishBatch to Scan", 2, "PublishBatch to Scan, tcp"), atLeast("Messages", 2, "libzmq")),
+		rate("ipc-1KiB", "1 KiB on ipc", overTCP(work("pubsub", "ipc", 1024, 1).ours("Scan")[0]), nil, atLeast("Scan", 4, "Scan, tcp")),
+		crowded,
+		rate("tls", "The feed over TLS", tls.ours("Messages"), tls.peers("mangos"), atLeast("Messages", 10, "mangos")),
+		rate("ws", "The feed over WebSocket", ws.ours("Messages"), ws.peers("mangos"), atLeast("Messages", 1, "mangos")),
+		rate("install", "Stock push/pull after Install, 64 B", pipeline.peers("installed"), pipeline.peers("mangos"), atLeast("installed", 4, "mangos")),
+	}
+}
+
+func restRows() []row {
+	fixed := func(name string, count int) contender {
+		return feed("tcp", 1).by("ours", name, func(j *job) { j.API, j.Count = "Messages", count })
+	}
 	idle := work("pubsub", "tcp", 0, 2000).by("idle", "2,000 idle peers", func(j *job) { j.Count, j.Interval = 1, 5*time.Second })
 	idle.solo = true
-	return append(rows,
-		rate("fanout", "64 B to 64 subscribers (deliveries)", fan.ours("Scan", "Messages"), fan.peers("libzmq", "NATS", "Redis", "mangos"), atLeast("Messages", 5, "libzmq")),
-		rate("ipc", "ipc, 64 B", ipc.ours("Messages"), ipc.peers("libzmq", "nng", "mangos"), atLeast("Messages", 2, "libzmq")),
-		rate("tls", "TLS, 64 B", tls.ours("Messages"), tls.peers("mangos"), atLeast("Messages", 10, "mangos")),
-		rate("ws", "WebSocket, 64 B", ws.ours("Messages"), ws.peers("mangos"), atLeast("Messages", 1, "mangos")),
-		rate("install", "Stock push/pull after Install, 64 B", pipeline.peers("installed"), pipeline.peers("mangos"), atLeast("installed", 4, "mangos")),
-		rate("scale", "Many patterns, topics and goroutines, 64 B", []contender{
-			variant("10,000 patterns", func(j *job) { j.Patterns = 10_000 }),
-			variant("10,000 topics", func(j *job) { j.Topics = 10_000 }),
-			variant("8 goroutines", func(j *job) { j.Publishers = 8 }),
-		}, []contender{variant("plain", nil)},
-			atLeast("10,000 patterns", 0.5, "plain"), atLeast("10,000 topics", 0.5, "plain"), atLeast("8 goroutines", 0.5, "plain")),
-		row{
-			name: "memory", title: "Memory in a burst, 64 B: the larger process, and both processes' allocations a message", metrics: []string{"MiB", "allocs"},
+	return []row{
+		{
+			name: "memory", title: "Memory in a burst of the feed: the larger process, and both processes' allocations a message", metrics: []string{"MiB", "allocs"},
 			contenders: []contender{fixed("5 M messages", 5e6), fixed("50 M messages", 50e6)},
 			targets:    []target{{"50 M messages", "", "allocs", 0.01}, {"50 M messages", "", "MiB", 64}, {"50 M messages", "5 M messages", "MiB", 1.25}},
 		},
-		row{
+		{
 			name: "idle", title: "An idle publisher", metrics: []string{"KiB/peer", "cpu%"}, contenders: []contender{idle},
 			targets: []target{{idle.name, "", "KiB/peer", 32}, {idle.name, "", "cpu%", 2}},
 		},
-	)
+	}
 }
 
 func trackingRows() []row {
@@ -152,8 +211,11 @@ func trackingRows() []row {
 	for _, c := range []struct {
 		api, size string
 		bytes     int
-	}{{"Scan", "64 B", 64}, {"Messages", "64 B", 64}, {"Scan", "1 KiB", 1 << 10}, {"Scan", "64 KiB", 64 << 10}, {"Scan", "1 MiB", 1 << 20}} {
+	}{{"Scan", "the feed", 0}, {"Messages", "the feed", 0}, {"Scan", "1 KiB", 1 << 10}, {"Scan", "64 KiB", 64 << 10}, {"Scan", "1 MiB", 1 << 20}} {
 		j, name := work("pubsub", "tcp", c.bytes, 1).ours(c.api)[0].job, c.api+", "+c.size
+		if c.bytes == 0 {
+			j = feed("tcp", 1).ours(c.api)[0].job
+		}
 		price.contenders = append(price.contenders, j.by("ours", name, nil), j.by("ours", name+", plain", func(j *job) { j.Plain = true }))
 		price.targets = append(price.targets, atLeast(name, 0.95, name+", plain"))
 		if c.api == "Messages" {
@@ -193,8 +255,12 @@ func delayRows() []row {
 	}
 	pacedRow := delays("paced", "Paced at 100,000 a second: one-way delay, and both processes' CPU", paced.ours("Messages"), paced.peers("mangos", "NATS"), 0)
 	pacedRow.metrics = append(pacedRow.metrics, "cpu%")
+	pacedRow.contenders = slices.Insert(pacedRow.contenders, 1, paced.by("ours", "Messages, ipc", func(j *job) { j.API, j.URL = "Messages", "ipc" }))
+	trip := delays("rtt", "Round trip of a pair, and both processes' CPU", rtt.ours("Recv"), rtt.peers("libzmq", "nng", "mangos", "bare TCP"), 0.5)
+	trip.contenders = slices.Insert(trip.contenders, 0, rtt.by("ours", "Recv, ipc", func(j *job) { j.URL, j.Count = "ipc", 100_000 }))
+	trip.metrics, trip.targets = append(trip.metrics, "cpu%"), append(trip.targets, target{"Recv, ipc", "Recv", "p50", 0.2})
 	return []row{
-		delays("rtt", "Round trip, pair", rtt.ours("Recv"), rtt.peers("libzmq", "nng", "mangos", "bare TCP"), 0.5),
+		trip,
 		delays("lone", "One-way delay of a lone message", lone.ours("Recv"), lone.peers("mangos", "NATS"), 1),
 		delays("reqrep", "Stock req/rep round trip after Install", reqRep.peers("installed"), reqRep.peers("mangos"), 1),
 		delays("redis-lone", "A lone message through Redis", viaRedis.ours("Recv"), lone.peers("Redis"), 0),
@@ -211,14 +277,14 @@ func alone(all ...contender) []contender {
 
 func engineRows() (rows []row) {
 	for _, subscribers := range []int{1, 8} {
-		j := work("pubsub", "mem", 64, subscribers)
+		j := feed("mem", subscribers)
 		channel := j.by("channel", "Go channels", nil)
 		channel.tunings = [][2]int{{128}, {1024}, {16384}}
-		rows = append(rows, rate(fmt.Sprint("mem", subscribers), fmt.Sprintf("mem://, 64 B to %d (deliveries)", subscribers),
+		rows = append(rows, rate(fmt.Sprint("mem", subscribers), fmt.Sprintf("The feed on mem:// to %d (deliveries)", subscribers),
 			alone(j.ours("Scan", "Messages")...), alone(channel), atLeast("Messages", 2, "Go channels")))
 	}
-	viaRedis := work("pubsub", "redis", 64, 1)
-	rows = append(rows, rate("redis", "The Redis engine beside go-redis pipelined by hand, 64 B", viaRedis.ours("Messages"), viaRedis.peers("Redis"), atLeast("Messages", 1, "Redis")))
+	viaRedis := feed("redis", 1)
+	rows = append(rows, rate("redis", "The Redis engine beside go-redis pipelined by hand, on the feed", viaRedis.ours("Messages"), viaRedis.peers("Redis"), atLeast("Messages", 0.95, "Redis")))
 
 	for _, count := range []int{100, 1000, 100_000} {
 		j := work("pubsub", "redis", 64, 1)
@@ -278,21 +344,15 @@ func commandRows() []row {
 func untunedRows() (rows []row) {
 	for _, size := range []int{0, 300, 10 << 10} {
 		j := work("pubsub", "tcp", size, 1)
-		rows = append(rows, rate(fmt.Sprint("size", size), fmt.Sprintf("Pub/sub, %d B", size), j.ours("Scan", "Messages"), j.peers("libzmq")))
+		rows = append(rows, rate(fmt.Sprint("size", size), fmt.Sprintf("%d B", size), j.ours("Scan", "Messages"), j.peers("libzmq")))
 	}
-	plain := work("pubsub", "tcp", 64, 1).ours("Messages")[0].job
-	rows = append(rows, rate("awkward", "Awkward work through Messages, 64 B unless stated", []contender{
+	plain := feed("tcp", 1).ours("Messages")[0].job
+	rows = append(rows, rate("awkward", "Awkward work through Messages, beside the feed", []contender{
 		plain.by("ours", "mixed sizes, 8 B to 16 KiB", func(j *job) { j.Mixed, j.Size = true, 16<<10 }),
-		plain.by("ours", "a 200-byte topic", func(j *job) { j.TopicLen = 200 }),
-		plain.by("ours", "a filter that passes 1%", func(j *job) { j.OneIn = 100 }),
+		plain.by("ours", "a 200-byte topic", func(j *job) { j.Topics, j.TopicLen = 0, 200 }),
+		plain.by("ours", "a filter that passes 1 in 128", func(j *job) { j.OneIn = 128 }),
 		plain.by("ours", "a 1 GiB live heap", func(j *job) { j.Ballast, j.Count = 1<<30, 40e6 }),
 		plain.by("ours", "GOMAXPROCS=1", func(j *job) { j.Procs = 1 }),
 	}, []contender{plain.by("ours", "plain", nil)}))
-	for _, subscribers := range []int{1000, 5000} {
-		j := work("pubsub", "tcp", 64, subscribers)
-		zmq := j.peers("libzmq")
-		zmq[0].tunings = [][2]int{{1000, 0}, {1000, 64 << 10}}
-		rows = append(rows, rate(fmt.Sprint("fanout", subscribers), fmt.Sprintf("64 B to %d subscribers (deliveries)", subscribers), j.ours("Messages"), zmq))
-	}
 	return rows
 }

@@ -47,7 +47,7 @@ func bothEnds(j *job) (result, error) {
 		return err
 	})
 	start := time.Now()
-	if err := errors.Join(j.publish(0, out.send), out.flush()); err != nil {
+	if err := errors.Join(out.publish(j, 0), out.flush()); err != nil {
 		return nil, err
 	}
 	sent := time.Since(start)

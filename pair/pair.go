@@ -136,7 +136,7 @@ func (s *Socket) Send(ctx context.Context, payload []byte) error {
 // context's error, which consumes nothing, it can be called again. The message
 // counts as taken at the next call, or at Drain or Close.
 func (s *Socket) Recv(ctx context.Context) ([]byte, error) {
-	_, payload, _, _, err := s.socket.Shared().Recv(ctx)
+	_, payload, _, _, err := s.socket.Inbox().Recv(ctx)
 	if err != nil {
 		return nil, s.socket.Explain(err)
 	}

@@ -43,11 +43,20 @@ func (p *Publisher) Publish(ctx context.Context, topic string, payload []byte) e
 	return p.socket.Send(ctx, topic, payload)
 }
 
-// PublishTopics publishes payload once under each topic: all of them, with no
-// other message between, or none. The copies may total 64 MiB, or MaxSize if
-// that is more.
+// PublishBatch publishes the topics and payloads of a batch: all of them, with no
+// other message between, or none. It is the fastest way to send small messages. A
+// batch may total 64 MiB, or MaxSize if that is more, and is yours again afterwards.
+func (p *Publisher) PublishBatch(ctx context.Context, batch []Message) error {
+	return socket.SendAll(ctx, p.socket, batch)
+}
+
+// PublishTopics publishes payload once under each topic, as one batch.
 func (p *Publisher) PublishTopics(ctx context.Context, topics []string, payload []byte) error {
-	return p.socket.SendAll(ctx, topics, payload)
+	batch := make([]Message, len(topics))
+	for i, topic := range topics {
+		batch[i] = Message{Topic: topic, Payload: payload}
+	}
+	return p.PublishBatch(ctx, batch)
 }
 
 // WaitSubscribers waits until n subscribers are connected. Each of them then

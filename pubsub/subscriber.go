@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"iter"
 
 	"github.com/mangrove-sp/mangrove/internal/filter"
@@ -65,11 +66,25 @@ func (c Config) NewSubscriber(ctx context.Context, url string, patterns ...strin
 // consumes nothing, it can be called again. The message counts as taken at
 // the next call, or at Drain or Close.
 func (s *Subscriber) Recv(ctx context.Context) (Message, error) {
-	topic, payload, from, seq, err := s.socket.Shared().Recv(ctx)
+	topic, payload, from, seq, err := s.socket.Inbox().Recv(ctx)
 	if err != nil {
 		return Message{}, s.socket.Explain(err)
 	}
 	return Message{topic, payload, from.Peer, uint64(seq)}, nil
+}
+
+// RecvBatch waits like Recv, and fills into with that message and those that have
+// arrived behind it. It returns how many, or else an error: [ErrGap] always comes by
+// itself, at its place. They all count as taken at the next call, or at Drain or Close.
+func (s *Subscriber) RecvBatch(ctx context.Context, into []Message) (int, error) {
+	if len(into) == 0 {
+		return 0, fmt.Errorf("RecvBatch needs a slice with a length: %w", io.ErrShortBuffer)
+	}
+	n, err := s.socket.Inbox().RecvBatch(ctx, len(into), func(i int, topic string, payload []byte, from *socket.Session, seq int64) {
+		m := &into[i]
+		m.Topic, m.Payload, m.Peer, m.Seq = topic, payload, from.Peer, uint64(seq)
+	})
+	return n, s.socket.Explain(err)
 }
 
 // Messages yields what Recv returns. It goes on after [ErrGap] and ends after

@@ -17,7 +17,7 @@ static void receive(nng_socket socket, uint64_t number) {
 
 int main(int argc, char **argv) {
 	parse(argc, argv);
-	char *payload = calloc(1, size + 8);
+	char *payload = new_body();
 	nng_socket socket;
 	must(nng_pair0_open(&socket));
 	must(nng_socket_set_int(socket, NNG_OPT_SENDBUF, queue));
@@ -28,8 +28,7 @@ int main(int argc, char **argv) {
 		must(nng_listen(socket, url, NULL, 0));
 		for (uint64_t i = 0; i < count; i++) {
 			if (rtt) receive(socket, i);
-			stamp(payload, i);
-			must(nng_send(socket, payload, size, 0));
+			must(nng_send(socket, payload, compose(payload, i), 0));
 		}
 		linger();
 		return 0;

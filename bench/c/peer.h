@@ -1,16 +1,23 @@
 // What the C peers share. Each is called as
-//   PEER send|receive pubsub|pair|rtt URL COUNT SIZE SUBSCRIBERS QUEUE BATCH
-// and speaks to the benchmark as its Go children do.
+//   PEER send|receive pubsub|pair|rtt URL COUNT SIZE SUBSCRIBERS QUEUE BATCH [PLAN]
+// and speaks to the benchmark as its Go children do. A plan has a cycle of
+// messages. Without one, each has SIZE bytes and no topic.
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
-static int sending, pubsub, rtt, subscribers, queue, batch;
+#define CYCLE (1 << 14)
+#define TOPICS 2048
+
+static int sending, pubsub, rtt, feed, subscribers, queue, batch;
 static const char *url;
 static uint64_t count;
 static size_t size;
+
+static uint32_t sizes[CYCLE];
+static struct topic { char text[31]; uint8_t length; } topics[TOPICS];
 
 static void fail(const char *what) {
 	fprintf(stderr, "%s\n", what);
@@ -18,7 +25,7 @@ static void fail(const char *what) {
 }
 
 static void parse(int argc, char **argv) {
-	if (argc != 9) fail("want 8 arguments");
+	if (argc < 9) fail("want 8 or 9 arguments");
 	sending = !strcmp(argv[1], "send");
 	pubsub = !strcmp(argv[2], "pubsub");
 	rtt = !strcmp(argv[2], "rtt");
@@ -28,6 +35,13 @@ static void parse(int argc, char **argv) {
 	subscribers = atoi(argv[6]);
 	queue = atoi(argv[7]);
 	batch = atoi(argv[8]);
+	FILE *plan = (feed = argc > 9) ? fopen(argv[9], "r") : NULL;
+	for (int i = 0; i < CYCLE; i++) {
+		struct topic *topic = &topics[i % TOPICS];
+		sizes[i] = size;
+		if (feed && (!plan || fscanf(plan, "%u %30s", &sizes[i], topic->text) != 2)) fail("the plan can't be read");
+		topic->length = strlen(topic->text);
+	}
 	setvbuf(stdout, NULL, _IOLBF, 0);
 }
 
@@ -37,12 +51,31 @@ static double now(void) {
 	return t.tv_sec + t.tv_nsec / 1e9;
 }
 
-static void stamp(char *payload, uint64_t number) {
+static char *new_body(void) { return memset(malloc(2 * size + 64), 'x', 2 * size + 64); }
+
+// stamp numbers a payload, and returns its size.
+static size_t stamp(char *payload, uint64_t number) {
 	if (size >= 8) memcpy(payload, &number, 8);
+	return sizes[number % CYCLE];
 }
 
-static void check(const void *payload, size_t length, uint64_t number) {
-	if (length != size || (size >= 8 && memcmp(payload, &number, 8))) fail("a message is missing or damaged");
+// compose puts topic and payload into one frame, which is faster than two.
+static size_t compose(char *body, uint64_t number) {
+	if (!feed) return stamp(body, number);
+	struct topic *topic = &topics[number % TOPICS];
+	memcpy(body, topic, sizeof *topic);
+	body[topic->length] = '|';
+	return topic->length + 1 + stamp(body + topic->length + 1, number);
+}
+
+static void check_payload(const void *payload, size_t length, uint64_t number) {
+	if (length != sizes[number % CYCLE] || (size >= 8 && memcmp(payload, &number, 8))) fail("a message is missing or damaged");
+}
+
+static void check(const char *body, size_t length, uint64_t number) {
+	const char *separator = feed ? memchr(body, '|', length) : NULL;
+	size_t head = separator ? separator + 1 - body : 0;
+	check_payload(body + head, length - head, number);
 }
 
 static void report_rate(double start) { printf("{\"rate\":%f}\n", (count * subscribers - 1) / (now() - start)); }

@@ -37,8 +37,7 @@ static void send_all(void *context, char *payload) {
 	for (int i = 0; pubsub && i < subscribers; i++) must(zmq_recv(socket, payload, 1, 0));
 	for (uint64_t i = 0; i < count; i++) {
 		if (rtt) must(zmq_recv(socket, payload, size, 0));
-		else stamp(payload, i);
-		must(zmq_send(socket, payload, size, 0));
+		must(zmq_send(socket, payload, compose(payload, i), 0));
 	}
 	linger();
 }
@@ -76,8 +75,7 @@ static void receive_all(zmq_pollitem_t *items) {
 
 int main(int argc, char **argv) {
 	parse(argc, argv);
-	char *payload = malloc(size + 8);
-	memset(payload, 'x', size + 8);
+	char *payload = new_body();
 	void *context = zmq_ctx_new();
 	must(zmq_ctx_set(context, ZMQ_MAX_SOCKETS, subscribers + 16));
 	if (sending) {
@@ -87,7 +85,7 @@ int main(int argc, char **argv) {
 	zmq_pollitem_t *items = calloc(subscribers, sizeof *items);
 	for (int s = 0; s < subscribers; s++) {
 		items[s] = (zmq_pollitem_t){.socket = open_socket(context, pubsub ? ZMQ_SUB : ZMQ_PAIR), .events = ZMQ_POLLIN};
-		if (pubsub) must(zmq_setsockopt(items[s].socket, ZMQ_SUBSCRIBE, "", 0));
+		if (pubsub) must(zmq_setsockopt(items[s].socket, ZMQ_SUBSCRIBE, "md.", feed ? 3 : 0));
 		must(zmq_connect(items[s].socket, url));
 	}
 	puts("ready");

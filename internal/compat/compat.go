@@ -151,7 +151,7 @@ func (p *dropIn) receive() (body []byte, from *socket.Session, err error) {
 	defer cancel()
 	// A gap is logged. A mangos program takes any error from Recv as final.
 	for err = transport.ErrGap; errors.Is(err, transport.ErrGap); {
-		_, body, from, _, err = p.s.Shared().Recv(ctx)
+		_, body, from, _, err = p.s.Inbox().Recv(ctx)
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = mangos.ErrRecvTimeout

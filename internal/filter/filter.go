@@ -3,7 +3,6 @@
 package filter
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"strings"
@@ -20,30 +19,22 @@ type Format struct {
 	Raw bool // no separator: the topic is just the body's first bytes
 }
 
-// Prefix returns what goes before payload in a body with this topic.
-func (f Format) Prefix(topic string, payload []byte) (wire.Prefix, error) {
-	switch {
-	case f.Raw, topic == "" && bytes.IndexByte(payload, f.Sep) < 0:
-		return wire.Prefix{Text: topic}, nil
-	case strings.IndexByte(topic, f.Sep) >= 0:
-		return wire.Prefix{}, f.errSeparator(topic)
+// Check returns an error if the format can't carry a topic.
+func (f Format) Check(topic string) error {
+	if f.Allows(topic) {
+		return nil
 	}
-	return wire.Prefix{Text: topic, Sep: f.Sep, HasSep: true}, nil
+	return f.errSeparator(topic)
 }
 
-// Simple reports, cheaply enough to be inlined, that Prefix would just put the
-// separator after topic. False proves nothing.
-func (f Format) Simple(topic string) bool {
-	const short = 12 // beyond this, IndexByte's vectors beat a loop
-	if f.Raw || topic == "" || len(topic) > short {
-		return false
-	}
-	for i := range len(topic) {
-		if topic[i] == f.Sep {
-			return false
-		}
-	}
-	return true
+// Join returns what goes before payload in a body with a topic that is allowed.
+func (f Format) Join(topic string, payload []byte) wire.Prefix {
+	return wire.Prefix{Text: topic, Sep: f.Sep, HasSep: !f.Raw && (topic != "" || f.find(payload) >= 0)}
+}
+
+// Prefix is Check and Join.
+func (f Format) Prefix(topic string, payload []byte) (wire.Prefix, error) {
+	return f.Join(topic, payload), f.Check(topic)
 }
 
 func (f Format) errSeparator(topic string) error {
@@ -53,10 +44,8 @@ func (f Format) errSeparator(topic string) error {
 
 // Split is the reverse of Prefix. A bare body has a nil topic.
 func (f Format) Split(body []byte) (topic, payload []byte) {
-	if !f.Raw {
-		if i := bytes.IndexByte(body, f.Sep); i >= 0 {
-			return body[:i:i], body[i+1:]
-		}
+	if i := f.find(body); i >= 0 {
+		return body[:i:i], body[i+1:]
 	}
 	return nil, body
 }

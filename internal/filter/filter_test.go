@@ -1,6 +1,7 @@
 package filter_test
 
 import (
+	"bytes"
 	"strings"
 	"testing"
 
@@ -32,7 +33,7 @@ func TestSieveAgainstANaiveModel(t *testing.T) {
 		raw := rapid.Bool().Draw(t, "raw")
 		sieve, model := filter.Sieve{Format: filter.Format{Sep: '|', Raw: raw}}, map[string]bool{}
 		pattern := func(t *rapid.T) (string, filter.Pattern) {
-			text := rapid.StringMatching(`[ab]{0,3}\*?`).Draw(t, "pattern")
+			text := rapid.StringMatching(`(aaaaaaa){0,5}[ab]{0,3}\*?`).Draw(t, "pattern")
 			parsed, err := sieve.Format.Parse([]string{text})
 			if err != nil {
 				t.Fatal(err)
@@ -42,24 +43,22 @@ func TestSieveAgainstANaiveModel(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"subscribe": func(t *rapid.T) {
 				text, p := pattern(t)
-				sieve.Edit().Add(p)
+				sieve.Add(p)
 				model[text] = true
 			},
 			"unsubscribe": func(t *rapid.T) {
 				text, p := pattern(t)
-				sieve.Edit().Remove(p)
+				sieve.Remove(p)
 				delete(model, text)
 			},
 			"receive": func(t *rapid.T) {
-				for _, body := range rapid.SliceOf(rapid.StringMatching(`[ab|*]{0,4}(aaaaaaa[b|]{0,2})?`)).Draw(t, "bodies") {
-					if !sieve.RepeatsShort([]byte(body)) && !sieve.Repeats([]byte(body)) {
-						sieve.Judge([]byte(body))
-					}
+				for _, body := range rapid.SliceOf(rapid.StringMatching(`(aaaaaaa){0,5}[ab|*}]{0,4}(aaaaaaa[b|]{0,2}){0,5}`)).Draw(t, "bodies") {
+					at, wanted := sieve.Judge([]byte(body))
 					topic, payload, split := strings.Cut(body, "|")
 					if raw || !split {
 						topic, payload = "", body
 					}
-					if sieve.Wanted != naive(model, body, raw) || body[:sieve.TopicLen] != topic || body[sieve.HeadLen:] != payload {
+					if wanted != naive(model, body, raw) || body[:max(at, 0)] != topic || body[at+1:] != payload {
 						t.Fatalf("%q under %v: %+v", body, model, sieve)
 					}
 				}
@@ -75,7 +74,7 @@ func FuzzBodiesAndPatterns(f *testing.F) {
 	f.Fuzz(func(t *testing.T, topic string, payload []byte, sep byte) {
 		format := filter.Format{Sep: sep}
 		prefix, err := format.Prefix(topic, payload)
-		if bad := strings.IndexByte(topic, sep) >= 0; bad != (err != nil) || format.Simple(topic) && !prefix.HasSep {
+		if bad := strings.IndexByte(topic, sep) >= 0; bad != (err != nil) {
 			t.Fatalf("topic %q: %v", topic, err)
 		} else if bad {
 			return
@@ -87,10 +86,27 @@ func FuzzBodiesAndPatterns(f *testing.F) {
 			t.Fatalf("came back as %q %q", gotTopic, gotPayload)
 		}
 		if patterns, err := format.Parse([]string{topic}); err == nil {
-			var set filter.Set
-			if set.Add(patterns[0]); !set.Match(gotTopic, gotPayload) {
+			sieve := filter.Sieve{Format: format}
+			sieve.Add(patterns[0])
+			if _, wanted := sieve.Judge(frame[wire.Head:]); !wanted {
 				t.Fatalf("%q doesn't match itself", topic)
 			}
 		}
 	})
+}
+
+func TestASeparatorIsFoundAtEveryPlace(t *testing.T) {
+	for _, sep := range []byte{0, 1, '|', 0x80, 0xff} {
+		format := filter.Format{Sep: sep}
+		for size := range 70 {
+			for at := range size + 1 { // the last has none
+				body := bytes.Repeat([]byte{sep ^ 1}, size+1)
+				body[at] = sep
+				topic, _ := format.Split(body[:size])
+				if has := at < size; format.Allows(string(body[:size])) == has || (topic != nil) != has || has && len(topic) != at {
+					t.Fatalf("%#x at %d of %d", sep, at, size)
+				}
+			}
+		}
+	}
 }

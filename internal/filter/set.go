@@ -1,89 +1,107 @@
 package filter
 
 import (
-	"maps"
+	"encoding/binary"
 	"slices"
 )
 
-// A Set is a set of patterns. Matching costs one lookup for each distinct
-// length of prefix, however many patterns there are. It is not safe for
-// concurrent use. The zero value matches nothing.
+// A Set is a set of patterns. Matching costs at most one lookup for each distinct
+// length of prefix, however many patterns there are, and mostly just a comparison.
+// It is not safe for concurrent use. The zero value matches nothing.
 type Set struct {
-	exact, prefixes map[string]struct{}
-	perLength       map[int]int
-	lengths         []int // the keys of perLength, ascending
-	all             bool
+	exact    texts
+	prefixes texts
+	groups   []group // by ascending length
+	all      bool
+}
+
+// A group sums up the prefixes of one length by the bits that their last words
+// have had in common. That rules most topics out without a lookup.
+type group struct {
+	length, count int
+	at            int // where the last word starts
+	word, mask    uint64
+	sure          bool // the word is all of the group's one prefix
+}
+
+func (s *Set) textsOf(p Pattern) *texts {
+	if p.Prefix {
+		return &s.prefixes
+	}
+	return &s.exact
 }
 
 // Has reports whether p itself is in the set.
-func (s *Set) Has(p Pattern) bool {
-	set := s.exact
-	if p.Prefix {
-		set = s.prefixes
-	}
-	_, ok := set[p.Text]
-	return ok
+func (s *Set) Has(p Pattern) bool { return s.textsOf(p).has([]byte(p.Text)) }
+
+// WantsAll reports whether the set matches every body.
+func (s *Set) WantsAll() bool { return s.all }
+
+func (s *Set) groupOf(p Pattern) (int, bool) {
+	return slices.BinarySearchFunc(s.groups, len(p.Text), func(g group, length int) int { return g.length - length })
 }
 
 // Add adds p, unless it is there.
 func (s *Set) Add(p Pattern) {
-	if s.exact == nil {
-		s.exact, s.prefixes, s.perLength = map[string]struct{}{}, map[string]struct{}{}, map[int]int{}
+	if !s.textsOf(p).add(p.Text) || !p.Prefix {
+		return
 	}
-	switch {
-	case !p.Prefix:
-		s.exact[p.Text] = struct{}{}
-	case !s.Has(p):
-		s.prefixes[p.Text] = struct{}{}
-		s.countLength(len(p.Text), 1)
+	n := len(p.Text)
+	at := max(0, n-8)
+	word := padded([]byte(p.Text[at:]))
+	i, found := s.groupOf(p)
+	if !found {
+		s.groups = slices.Insert(s.groups, i, group{length: n, at: at, word: word, mask: 1<<(8*(n-at)) - 1})
 	}
+	g := &s.groups[i]
+	g.count, g.mask, g.sure = g.count+1, g.mask&^(g.word^word), !found && at == 0
+	s.all = s.groups[0].length == 0
 }
 
 // Remove removes p, if it is there.
 func (s *Set) Remove(p Pattern) {
-	switch {
-	case !p.Prefix:
-		delete(s.exact, p.Text)
-	case s.Has(p):
-		delete(s.prefixes, p.Text)
-		s.countLength(len(p.Text), -1)
+	if !s.textsOf(p).remove(p.Text) || !p.Prefix {
+		return
 	}
+	i, _ := s.groupOf(p)
+	if s.groups[i].count--; s.groups[i].count == 0 {
+		s.groups = slices.Delete(s.groups, i, i+1)
+	}
+	s.all = s.all && p.Text != ""
 }
 
-func (s *Set) countLength(length, change int) {
-	if s.perLength[length] += change; s.perLength[length] == 0 {
-		delete(s.perLength, length)
+// padded reads the first eight bytes, with zeros for those that b lacks.
+func padded(b []byte) uint64 {
+	if len(b) >= 8 {
+		return binary.LittleEndian.Uint64(b)
 	}
-	if len(s.perLength) != len(s.lengths) {
-		s.lengths = slices.Sorted(maps.Keys(s.perLength))
-	}
-	s.all = s.perLength[0] > 0
+	var word [8]byte
+	copy(word[:], b)
+	return binary.LittleEndian.Uint64(word[:])
 }
 
 // ShortestPrefix returns the length of the shortest prefix pattern that
 // matches b, or -1.
-func (s *Set) ShortestPrefix(b []byte) int {
-	for _, n := range s.lengths {
-		if n > len(b) {
+func (s *Set) ShortestPrefix(b []byte) int { return s.shortest(b, len(b)) }
+
+// shortest is ShortestPrefix for the first n bytes of b.
+func (s *Set) shortest(b []byte, n int) int {
+	for i := range s.groups {
+		g := &s.groups[i]
+		if g.length > n {
 			break
 		}
-		if _, ok := s.prefixes[string(b[:n])]; ok {
-			return n
+		if (padded(b[g.at:])^g.word)&g.mask == 0 && (g.sure || s.prefixes.has(b[:g.length])) {
+			return g.length
 		}
 	}
 	return -1
 }
 
-// Match reports whether the set wants a message, as Format.Split returns it.
-func (s *Set) Match(topic, payload []byte) bool {
-	if s.all {
-		return true
+// match reports whether the set wants a body whose separator is there, or at -1.
+func (s *Set) match(body []byte, separator int) bool {
+	if separator < 0 {
+		return s.shortest(body, len(body)) >= 0 || s.exact.has(nil)
 	}
-	if _, exact := s.exact[string(topic)]; exact {
-		return true
-	}
-	if topic == nil {
-		return s.ShortestPrefix(payload) >= 0
-	}
-	return s.ShortestPrefix(topic) >= 0
+	return s.shortest(body, separator) >= 0 || s.exact.has(body[:separator])
 }

@@ -11,7 +11,6 @@ import (
 
 	"github.com/mangrove-sp/mangrove/internal/await"
 	"github.com/mangrove-sp/mangrove/internal/filter"
-	"github.com/mangrove-sp/mangrove/internal/intern"
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
 
@@ -31,21 +30,23 @@ type Config[P any] struct {
 type Inbox[P any] struct {
 	mu     sync.Mutex // guards all below, and the sources
 	sieve  filter.Sieve
-	topics intern.Strings
-	topic  string // the sieve's, safe to keep; empty until somebody needs it
 	manual bool
 
-	// The present turn.
-	run       []byte
-	at        int // where the next frame starts
-	stop      int
-	head      int
-	seq, step int64 // of the last frame, and to the next
-	buf       *wire.Buffer
-	from      *Source[P]
-	filtered  int64
-	slab      []byte // a copy of the stretch of run that ends at slabEnd
-	slabEnd   int
+	// The present turn, as far as it is booked.
+	run      []byte
+	at       int // where the next frame starts
+	stop     int
+	head     int
+	seq      int64 // of the last frame
+	buf      *wire.Buffer
+	from     *Source[P]
+	filtered int64
+
+	// The present deal.
+	dealt   *Hand[P]
+	booked  int    // of its claims
+	counted uint32 // of its unwanted messages
+	beyond  spot   // where its walk has ended
 
 	cfg     Config[P]
 	shared  Hand[P]
@@ -74,10 +75,10 @@ type Counts struct{ Received, ReceivedBytes, Filtered, Gaps int64 }
 // New returns an inbox with no sources and no patterns.
 func New[P any](cfg Config[P]) *Inbox[P] {
 	in := &Inbox[P]{
-		cfg: cfg, sieve: filter.Sieve{Format: cfg.Format, Header: cfg.Header}, manual: cfg.ManualAck,
+		cfg: cfg, sieve: filter.Sieve{Format: cfg.Format}, manual: cfg.ManualAck,
 		linked: map[*Source[P]]struct{}{}, leaving: map[string][]*Source[P]{},
 	}
-	in.shared.in, in.hands = in, []*Hand[P]{&in.shared}
+	in.shared.in, in.shared.quota, in.hands = in, 1, []*Hand[P]{&in.shared}
 	return in
 }
 
@@ -86,7 +87,8 @@ func New[P any](cfg Config[P]) *Inbox[P] {
 func (in *Inbox[P]) Edit(f func(*filter.Set)) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	f(in.sieve.Edit())
+	in.recall()
+	f(&in.sieve.Set)
 }
 
 // FirstUnwanted returns the start of the first body that was filtered out.
@@ -97,15 +99,22 @@ func (in *Inbox[P]) FirstUnwanted() []byte {
 }
 
 // fill begins a turn, or returns the gap or the error that comes next. It
-// releases the lock while it waits.
-func (in *Inbox[P]) fill(ctx context.Context) error {
+// releases the lock while it waits. Unless wait is set, it begins no turn where it
+// would have to wait or to hand out a gap.
+func (in *Inbox[P]) fill(ctx context.Context, wait bool) error {
 	for in.closed == nil {
+		in.recall()
 		if err := ctx.Err(); err != nil || in.at < in.stop {
 			return err
 		}
 		in.endTurn()
-		if s := in.pick(); s != nil {
+		if s := in.pick(); s != nil && (wait || s.queue[0].gap == nil) {
 			return in.beginTurn(s)
+		} else if s != nil {
+			s.list()
+		}
+		if !wait {
+			return nil
 		}
 		if in.finished && in.queued == 0 && in.open == 0 {
 			// A program may exit at the end, so its last receipts go first.
@@ -167,7 +176,7 @@ func (in *Inbox[P]) beginTurn(s *Source[P]) error {
 		return next.gap
 	}
 	in.from, in.run, in.head, in.buf = s, next.Data, next.Head, next.Buf
-	in.stop, in.slabEnd, in.seq, in.step = min(turn, len(in.run)), 0, next.seq, s.step
+	in.stop, in.seq = min(turn, len(in.run)), next.seq
 	return nil
 }
 
@@ -176,6 +185,7 @@ func (in *Inbox[P]) endTurn() {
 	if s == nil {
 		return
 	}
+	in.recall()
 	s.counts.Filtered += in.filtered
 	in.totals.Filtered += in.filtered
 	in.pulse += int64(in.at)
@@ -185,7 +195,7 @@ func (in *Inbox[P]) endTurn() {
 		s.pop()
 	}
 	s.list()
-	in.from, in.run, in.buf, in.slab = nil, nil, nil, nil
+	in.from, in.run, in.buf = nil, nil, nil
 	in.at, in.stop, in.filtered = 0, 0, 0
 	s.answer()
 }
@@ -246,6 +256,7 @@ func (in *Inbox[P]) Close(cause error, abort bool) {
 func (in *Inbox[P]) Totals() Counts {
 	in.mu.Lock()
 	defer in.mu.Unlock()
+	in.catchUp()
 	n := in.totals
 	n.Filtered += in.filtered
 	return n

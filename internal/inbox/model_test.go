@@ -111,7 +111,7 @@ func TestInboxAgainstPlainSlices(t *testing.T) {
 			take := func(t *rapid.T) (more bool) {
 				ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 				defer cancel()
-				_, payload, from, _, err := in.Shared().Recv(ctx)
+				_, payload, from, _, err := in.Recv(ctx)
 				n := gap
 				if g, ok := errors.AsType[gapError](err); ok {
 					from, gaps = g.from, gaps+1

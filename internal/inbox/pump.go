@@ -1,6 +1,7 @@
 package inbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -75,7 +76,7 @@ func (s *Source[P]) Pump() error {
 		}
 	}
 	delete(in.linked, s)
-	s.stream, s.leased, s.nudge, s.paused = nil, false, nil, false
+	s.stream, s.leased, s.nudge, s.paused, s.hurried = nil, false, nil, false, false
 	s.retire()
 	in.arrived.Broadcast()
 	return s.err
@@ -105,6 +106,15 @@ func (s *Source[P]) disturb() {
 	s.stream.Interrupt()
 	s.leased = false
 	s.bell.Ring()
+}
+
+// fail ends the present link, if there is one.
+func (s *Source[P]) fail(cause error) {
+	if s.stream != nil && s.err == nil {
+		s.err = cause
+		s.leave()
+		s.disturb()
+	}
 }
 
 // fits reports whether the source is within its own bound. Credit bounds the
@@ -173,7 +183,7 @@ func (s *Source[P]) read() {
 	} else if miss, ok := errors.AsType[*wire.Miss](err); ok {
 		s.push(entry{gap: in.cfg.Gap(s.label, miss.Cause)})
 	} else if !errors.Is(err, wire.ErrInterrupted) {
-		s.err, s.hurried = err, false
+		s.err = cmp.Or(s.err, err)
 		s.leave()
 	}
 }

@@ -2,6 +2,7 @@ package inbox
 
 import (
 	"math"
+	"slices"
 	"sync/atomic"
 
 	"github.com/mangrove-sp/mangrove/internal/wire"
@@ -89,8 +90,14 @@ func (s *Source[P]) taken() int64 {
 	s.fold()
 	seq := min(s.handedOut(), s.unacked.first()-1)
 	for _, h := range s.in.hands {
-		if h.from == s && !s.in.manual && (s.in.closed == nil || s.in.aborted || h.failed) {
+		if s.in.manual || s.in.closed != nil && !s.in.aborted && !h.failed {
+			continue
+		}
+		if h.from == s {
 			seq = min(seq, h.seq-1)
+		}
+		if i := slices.IndexFunc(h.batch, func(g grip[P]) bool { return g.from == s }); i >= 0 {
+			seq = min(seq, h.batch[i].seq-1)
 		}
 	}
 	return seq
@@ -211,9 +218,10 @@ func (s *Source[P]) Ack(first, last int64) {
 	s.in.mu.Unlock()
 }
 
-// fold applies the acknowledgements that have taken no lock.
+// fold applies the claims and the acknowledgements that have taken no lock.
 func (s *Source[P]) fold() {
-	if acked := s.acked.Load(); acked > s.folded {
+	acked := s.acked.Load() // first, since a message is claimed before it is acknowledged
+	if s.in.catchUp(); acked > s.folded {
 		s.unacked.remove(1, acked)
 		s.folded = acked
 		s.in.pulse++

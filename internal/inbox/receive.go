@@ -3,34 +3,54 @@ package inbox
 import (
 	"bytes"
 	"context"
-	"errors"
 	"slices"
+	"sync/atomic"
 
+	"github.com/mangrove-sp/mangrove/internal/intern"
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
 
 // A Hand is one loop's hold on the message that it is at. That message is taken
 // when the hand asks for the next, or is closed. Its methods are for that loop.
 type Hand[P any] struct {
-	in     *Inbox[P]
+	in *Inbox[P]
+	// These change only under the lock, and only in the hand's own calls.
+	cards []card
+	run   []byte
+	label P
+	loan  *wire.Buffer // keeps run valid
+
+	claims atomic.Int32
+	played int // takes the place of claims in the inbox's own hand, which has the lock
+
+	now     int    // the card that the loop is at
+	slab    []byte // a copy of the stretch of run that ends at slabEnd
+	slabEnd uint32
+	topics  intern.Strings
+
+	// The lock guards the rest.
+	quota  int // cards in the next deal
 	from   *Source[P]
 	seq    int64
-	loan   *wire.Buffer // keeps a lent body valid
-	failed bool         // its loop has panicked
+	batch  []grip[P] // messages before seq that are held too
+	failed bool      // its loop has panicked
+}
+
+// A grip holds all of a source's messages from seq on.
+type grip[P any] struct {
+	from *Source[P]
+	seq  int64
 }
 
 // Open returns a hand for a loop. The caller must close it.
 func (in *Inbox[P]) Open() *Hand[P] {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	h := &Hand[P]{in: in}
+	h := &Hand[P]{in: in, quota: 1}
 	in.hands = append(in.hands, h)
 	in.shared.release()
 	return h
 }
-
-// Shared returns the one hand of all single calls. It is safe for concurrent use.
-func (in *Inbox[P]) Shared() *Hand[P] { return &in.shared }
 
 // Close ends the loop. If it did not return in good order, its message is not
 // taken unless the program goes on receiving.
@@ -38,117 +58,125 @@ func (h *Hand[P]) Close(returned bool) {
 	in := h.in
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if !returned && h.from != nil {
+	if h.giveBack(); !returned && h.from != nil {
+		in.shared.giveBack()
 		in.shared.from, in.shared.seq, in.shared.failed = h.from, h.seq, true
 	}
 	in.hands = slices.DeleteFunc(in.hands, func(other *Hand[P]) bool { return other == h })
 	h.release()
 }
 
-func (h *Hand[P]) release() {
-	h.loan.Release()
-	from := h.from
-	if h.from, h.loan, h.failed = nil, nil, false; from != nil {
-		h.in.pulse++
-		from.answer()
+// giveBack gives back the cards that the hand has not claimed.
+func (h *Hand[P]) giveBack() {
+	if h.in.dealt == h {
+		h.in.recall()
 	}
 }
 
-// Last returns the peer and the number of the message that Scan is at.
-func (h *Hand[P]) Last() (P, int64) { return h.from.label, h.seq }
+// release makes the hand hold nothing.
+func (h *Hand[P]) release() {
+	h.giveBack()
+	h.loan.Release()
+	from := h.from
+	if h.from, h.loan, h.run, h.slab, h.failed = nil, nil, nil, nil, false; from != nil {
+		h.in.pulse++
+		from.answer()
+	}
+	h.releaseBatch()
+}
 
-var errNoHeader = errors.New("a PAIR1 message is shorter than its header")
+func (h *Hand[P]) releaseBatch() {
+	batch := h.batch
+	h.batch = batch[:0]
+	for i, g := range batch {
+		batch[i] = grip[P]{}
+		g.from.answer()
+	}
+}
 
-// next takes the next body that the patterns want, and leaves its verdict in the sieve.
-func (h *Hand[P]) next(ctx context.Context) (body []byte, err error) {
-	in := h.in
-	for err = ctx.Err(); err == nil; in.filtered++ {
-		if in.at >= in.stop {
-			h.release()
-			if err = in.fill(ctx); err != nil {
-				break
-			}
-		}
-		start := in.at + in.head
-		if in.seq += in.step; in.head == wire.NumberedHead {
-			in.seq = wire.Number(in.run[in.at:])
-		}
-		in.at = start + wire.Length(in.run[start-wire.Head:])
-		if body = in.run[start:in.at:in.at]; !in.sieve.RepeatsShort(body) && !in.sieve.Repeats(body) {
-			if len(body) < in.sieve.Header {
-				in.from.countGap()
-				err = in.cfg.Gap(in.from.label, errNoHeader)
-				break
-			}
-			in.sieve.Judge(body)
-			in.topic = ""
-		}
-		if in.sieve.Wanted {
-			if h.seq = in.seq; h.from != in.from {
-				h.from, h.failed = in.from, false
-			}
-			if in.manual && in.step != 0 {
-				in.from.unacked.add(in.seq)
-			}
-			return body, nil
+// next claims the next message, or returns the gap or the error that comes first.
+func (h *Hand[P]) next(ctx context.Context) error {
+	if ctx.Err() == nil {
+		if h.now = int(h.claims.Add(1)) - 1; h.now < len(h.cards) {
+			return nil
 		}
 	}
-	h.release()
-	return nil, err
+	return h.renew(ctx)
+}
+
+func (h *Hand[P]) renew(ctx context.Context) error {
+	in := h.in
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if err := in.deal(ctx, h, true); err != nil {
+		h.release()
+		h.cards = h.cards[:0]
+		return err
+	}
+	if h.loan != in.buf {
+		h.loan.Release()
+		h.loan = in.buf.Retain()
+	}
+	h.now = 0
+	h.claims.Store(1)
+	return nil
+}
+
+// Last returns the peer and the number of the message that the loop is at.
+func (h *Hand[P]) Last() (P, int64) { return h.label, h.cards[h.now].seq }
+
+// More reports whether the next message is at hand, so that the loop won't wait for it.
+func (h *Hand[P]) More() bool { return h.now+1 < len(h.cards) }
+
+// Scan lends each message to f, without the lock, so f may use the inbox. It
+// returns f's error or else its own.
+func (h *Hand[P]) Scan(ctx context.Context, f func(topic, payload []byte) error) (theirs, ours error) {
+	for {
+		if err := h.next(ctx); err != nil {
+			return nil, err
+		}
+		c := &h.cards[h.now]
+		if err := f(h.run[c.start:c.topicEnd:c.topicEnd], h.run[c.payload:c.end:c.end]); err != nil {
+			return err, nil
+		}
+	}
 }
 
 // Recv returns a message in memory that the collector owns, or the gap or the
 // error that comes next. Appending to a payload never touches a neighbour.
 func (h *Hand[P]) Recv(ctx context.Context) (topic string, payload []byte, from P, seq int64, err error) {
-	in := h.in
-	in.mu.Lock()
-	body, err := h.next(ctx)
-	if err != nil {
-		in.mu.Unlock()
+	if err = h.next(ctx); err != nil {
 		return "", nil, from, 0, err
 	}
-	if len(in.topic) != in.sieve.TopicLen {
-		in.topic = in.topics.Of(body[:in.sieve.TopicLen])
-	}
-	size := len(body) - in.sieve.HeadLen
-	if in.at > in.slabEnd {
-		in.copy(size)
-	}
-	end := len(in.slab) - (in.slabEnd - in.at)
-	topic, payload, from, seq = in.topic, in.slab[end-size:end:end], in.from.label, in.seq
-	in.mu.Unlock()
-	return topic, payload, from, seq, nil
+	topic, payload = h.keep(h.now)
+	return topic, payload, h.label, h.cards[h.now].seq, nil
 }
 
-// copy copies the last n bytes of the last body, and the rest of the turn with
-// them, so that a burst costs one allocation a turn and not one a message. That
-// would be waste for large messages, and behind a filter that rejects most.
-func (in *Inbox[P]) copy(n int) {
-	counts := &in.from.counts
-	if in.slabEnd = in.at; n <= turn/8 && counts.Filtered+in.filtered <= counts.Received/8*7 {
-		in.slabEnd = max(in.at, in.stop)
+func (h *Hand[P]) keep(i int) (topic string, payload []byte) {
+	c := &h.cards[i]
+	if c.end > h.slabEnd {
+		h.copy(i)
 	}
-	in.slab = bytes.Clone(in.run[in.at-n : in.slabEnd])
+	if c.topicEnd > c.start {
+		topic = h.topics.Start(h.run[c.start:], int(c.topicEnd-c.start))
+	}
+	base := h.slabEnd - uint32(len(h.slab))
+	return topic, h.slab[c.payload-base : c.end-base : c.end-base]
 }
 
-// Scan lends each message to f, without the lock, so f may use the inbox. It
-// returns f's error or else its own.
-func (h *Hand[P]) Scan(ctx context.Context, f func(topic, payload []byte) error) (theirs, ours error) {
-	for in := h.in; ; {
-		in.mu.Lock()
-		body, err := h.next(ctx)
-		if err != nil {
-			in.mu.Unlock()
-			return nil, err
-		}
-		if h.loan != in.buf {
-			h.loan.Release()
-			h.loan = in.buf.Retain()
-		}
-		topicLen, headLen := in.sieve.TopicLen, in.sieve.HeadLen
-		in.mu.Unlock()
-		if err := f(body[:topicLen:topicLen], body[headLen:]); err != nil {
-			return err, nil
+// copy copies a card's payload, and the next cards with it, so that a burst costs
+// one allocation for many messages. That would be waste for large messages, and
+// where the filter has left wide spaces.
+func (h *Hand[P]) copy(i int) {
+	const small, wide = turn / 8, 512
+	first := h.cards[i]
+	if h.slabEnd = first.end; first.end-first.payload <= small {
+		for _, c := range h.cards[i+1:] {
+			if c.end-c.payload > small || c.payload-h.slabEnd > wide || c.end-first.payload > turn {
+				break
+			}
+			h.slabEnd = c.end
 		}
 	}
+	h.slab = bytes.Clone(h.run[first.payload:h.slabEnd])
 }

@@ -1,6 +1,9 @@
 package inbox
 
 import (
+	"math"
+	"sync"
+
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
 
@@ -13,40 +16,35 @@ const smallRun = 4 * entryCost
 
 // sift returns e without its unwanted messages, and in numbered frames if it is small.
 func (s *Source[P]) sift(e entry) entry {
-	sieve := &s.in.sieve
-	if e.sifted = true; len(e.Data) >= smallRun && sieve.WantsAll() {
+	in := s.in
+	if e.sifted = true; len(e.Data) >= smallRun && in.sieve.WantsAll() {
 		return e
 	}
-	count, size := 0, 0
-	e.Count = 0 // some may have been handed out
-	for body := range e.Bodies() {
-		if e.Count++; sieve.Wants(body) {
-			count, size = count+1, size+wire.NumberedHead+len(body)
-		}
-	}
-	if count == e.Count && len(e.Data) >= smallRun {
+	w := walk{spot: spot{seq: e.seq}, run: e.Data, head: e.Head, step: s.step, last: e.last}
+	scratch := cardPool.Get().(*[]card)
+	defer cardPool.Put(scratch)
+	*scratch = w.sort(&in.sieve, (*scratch)[:0], math.MaxInt, len(e.Data))
+	if w.torn || w.unwanted == 0 && len(e.Data) >= smallRun {
 		return e
 	}
-	s.counts.Filtered += int64(e.Count - count)
-	s.in.totals.Filtered += int64(e.Count - count)
+	s.counts.Filtered += int64(w.unwanted)
+	in.totals.Filtered += int64(w.unwanted)
 	defer e.Buf.Release()
-	kept := entry{sifted: true}
-	if count == 0 {
-		return kept
+	kept, size := entry{last: e.last, sifted: true}, 0
+	for _, c := range *scratch {
+		size += wire.NumberedHead + int(c.end-c.start)
 	}
-	kept.Run = wire.NewRun(size)
-	kept.Head = wire.NumberedHead
-	for rest, seq := e.Data, e.seq; len(rest) > 0; {
-		if seq += s.step; e.Head == wire.NumberedHead {
-			seq = wire.Number(rest)
-		}
-		var body []byte
-		if body, rest = wire.Cut(rest, e.Head); sieve.Wants(body) {
-			kept.AddNumbered(seq, body)
-		}
+	if size > 0 {
+		kept.Run = wire.NewRun(size)
+		kept.Head = wire.NumberedHead
+	}
+	for _, c := range *scratch {
+		kept.AddNumbered(c.seq, e.Data[c.start:c.end])
 	}
 	return kept
 }
+
+var cardPool = sync.Pool{New: func() any { return new([]card) }}
 
 // siftQueue sifts what arrived before the source fell behind, but for a run that
 // is being handed out. It is for a program that has stopped receiving.
@@ -88,7 +86,7 @@ func (s *Source[P]) merge(e entry) bool {
 		tail.Buf.Release()
 		tail.Buf, tail.grown = grown, true
 	}
-	tail.Data, tail.Count = append(tail.Data, e.Data...), tail.Count+e.Count
+	tail.Data, tail.last = append(tail.Data, e.Data...), e.last
 	s.charge(len(e.Data))
 	e.Buf.Release()
 	return true

@@ -35,6 +35,7 @@ type Source[P any] struct {
 type entry struct {
 	wire.Run
 	seq    int64 // of the message before it; 0 on a plain link
+	last   int64 // the number of its last message, or more if its frames have theirs
 	sifted bool
 	grown  bool // its buffer is its own, and can take more
 	gap    error
@@ -156,7 +157,7 @@ func (s *Source[P]) arrive(run wire.Run, seq int64) {
 	if s.in.closed != nil {
 		s.limit = min(s.limit, s.received)
 	}
-	e, size := entry{Run: run, seq: s.received}, len(run.Data)
+	e, size := entry{Run: run, seq: s.received, last: seq}, len(run.Data)
 	s.received, s.arrived = seq, s.arrived+int64(size)
 	if s.queued >= s.ahead/8 || s.in.queued >= totalAhead/2 {
 		e = s.sift(e)
@@ -239,6 +240,7 @@ func (s *Source[P]) charge(bytes int) {
 func (s *Source[P]) Counts() Counts {
 	s.in.mu.Lock()
 	defer s.in.mu.Unlock()
+	s.in.catchUp()
 	n := s.counts
 	if s.in.from == s {
 		n.Filtered += s.in.filtered

@@ -84,8 +84,7 @@ func (o *Outbox) Append(ctx context.Context, p wire.Prefix, payload []byte) erro
 	size := wire.Head + p.Len() + len(payload)
 	o.mu.Lock()
 	if size > o.quick || !o.log.Fits(size) {
-		o.mu.Unlock()
-		return o.AppendAll(ctx, []wire.Prefix{p}, payload)
+		return o.appendSlowly(ctx, size, p, payload)
 	}
 	wire.Put(o.log.Add(size), p, payload)
 	if len(o.sleepers) > 0 {
@@ -95,31 +94,49 @@ func (o *Outbox) Append(ctx context.Context, p wire.Prefix, payload []byte) erro
 	return nil
 }
 
-// AppendAll appends the payload once for each prefix: all of them, or none.
-func (o *Outbox) AppendAll(ctx context.Context, prefixes []wire.Prefix, payload []byte) error {
-	total := 0
-	for _, p := range prefixes {
-		total += wire.Head + p.Len() + len(payload)
+func (o *Outbox) appendSlowly(ctx context.Context, size int, p wire.Prefix, payload []byte) error {
+	defer o.unlock()
+	large := size >= bypassFrom
+	err := o.awaitRoom(ctx, size, large)
+	if err == nil && (!large || !o.bypass(p, payload)) {
+		o.put(p, payload)
+		o.appended()
 	}
+	return err
+}
+
+// A Batch takes messages that no other comes between.
+type Batch Outbox
+
+// Put appends one.
+func (b *Batch) Put(p wire.Prefix, payload []byte) {
+	if size := wire.Head + p.Len() + len(payload); size <= b.quick && b.log.Fits(size) {
+		wire.Put(b.log.Add(size), p, payload)
+	} else {
+		(*Outbox)(b).put(p, payload)
+	}
+}
+
+// AppendAll waits for room for frames of so many bytes, and then lets fill put
+// them all. fill is called with the lock.
+func (o *Outbox) AppendAll(ctx context.Context, size int, fill func(*Batch)) error {
 	o.mu.Lock()
 	defer o.unlock()
-	large := len(prefixes) == 1 && total >= bypassFrom
-	if err := o.awaitRoom(ctx, total, large); err != nil {
-		return err
+	err := o.awaitRoom(ctx, size, false)
+	if err == nil {
+		fill((*Batch)(o))
+		o.appended()
 	}
-	if large && o.bypass(prefixes[0], payload) {
-		return nil
-	}
-	for _, p := range prefixes {
-		o.put(p, payload)
-	}
+	return err
+}
+
+func (o *Outbox) appended() {
 	if o.log.IsRead() && o.retained == nil {
 		o.quick = bypassFrom - 1
 	}
 	if len(o.sleepers) > 0 {
 		o.wake()
 	}
-	return nil
 }
 
 func (o *Outbox) put(p wire.Prefix, payload []byte) {

@@ -71,7 +71,7 @@ func (a actor) send(first, end, size int) (err error) {
 func (a actor) receive(first, end, size int) (err error) {
 	for n := first; n < end && err == nil; n++ {
 		var payload []byte
-		if _, payload, _, _, err = a.Shared().Recv(a.scene.ctx); err == nil {
+		if _, payload, _, _, err = a.Inbox().Recv(a.scene.ctx); err == nil {
 			err = Is(payload, n, size)
 		}
 	}

@@ -47,7 +47,7 @@ func FuzzFrames(f *testing.F) {
 			synctest.Wait()
 			sent := follow(t, h, kinds[1].Self, script, func(n int) { OK(t, from.Send(ctx, "", Payload(n, 8))) })
 			for n := 0; n < sent && kinds[0] != socket.Pair0; {
-				_, payload, sender, _, err := to.Shared().Recv(ctx)
+				_, payload, sender, _, err := to.Inbox().Recv(ctx)
 				if gap, ok := errors.AsType[*transport.GapError](err); ok && gap.Peer.Stream != from.Stream() {
 					continue
 				}

@@ -40,7 +40,7 @@ func (s *Socket) part(l *link, cause error) {
 		} else if s.conclude(x, nil); x.Peer.Name != "" {
 			s.keep(x)
 		}
-	case errors.Is(cause, track.ErrProtocol), errors.Is(cause, outbox.ErrLied), errors.Is(cause, wire.ErrTooLarge):
+	case errors.Is(cause, track.ErrProtocol), errors.Is(cause, outbox.ErrLied), errors.Is(cause, wire.ErrTooLarge), errors.Is(cause, wire.ErrScribbled):
 		if s.conclude(x, cause); x.place != nil {
 			x.place.Left(cause)
 		}

@@ -14,8 +14,8 @@ import (
 // calls are for Explain.
 type Hand = inbox.Hand[*Session]
 
-// Shared returns the hand for single calls.
-func (s *Socket) Shared() *Hand { return s.in.Shared() }
+// Inbox is for single calls, whose errors are for Explain too.
+func (s *Socket) Inbox() *inbox.Inbox[*Session] { return s.in }
 
 // Loop runs a loop with a hand of its own.
 func (s *Socket) Loop(loop func(*Hand)) {

@@ -13,6 +13,7 @@ import (
 	"github.com/mangrove-sp/mangrove/internal/outbox"
 	"github.com/mangrove-sp/mangrove/internal/plain"
 	"github.com/mangrove-sp/mangrove/internal/track"
+	"github.com/mangrove-sp/mangrove/internal/wire"
 	"github.com/mangrove-sp/mangrove/transport"
 )
 
@@ -76,7 +77,7 @@ func (r *reporter) connect(e transport.Event, dialled bool) {
 // leaves is no trouble, however it does so.
 func (r *reporter) disconnect(e transport.Event, receiving bool) {
 	switch {
-	case errors.Is(e.Err, outbox.ErrCutOff), errors.Is(e.Err, plain.ErrTalked), errors.Is(e.Err, outbox.ErrLied), errors.Is(e.Err, track.ErrProtocol):
+	case errors.Is(e.Err, outbox.ErrCutOff), errors.Is(e.Err, plain.ErrTalked), errors.Is(e.Err, outbox.ErrLied), errors.Is(e.Err, track.ErrProtocol), errors.Is(e.Err, wire.ErrScribbled):
 		r.emit(e, notice.DroppedPeer, true)
 	case errors.Is(e.Err, track.ErrSilent):
 		r.emit(e, notice.Silent, true)

@@ -1,11 +1,14 @@
 package socket
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 
+	"github.com/mangrove-sp/mangrove/internal/outbox"
 	"github.com/mangrove-sp/mangrove/internal/wire"
+	"github.com/mangrove-sp/mangrove/transport"
 )
 
 // Send accepts one message. A pair's has no topic.
@@ -14,12 +17,9 @@ func (s *Socket) Send(ctx context.Context, topic string, payload []byte) error {
 		return err
 	}
 	prefix := s.header
-	if s.cfg.Format.Simple(topic) {
-		prefix = wire.Prefix{Text: topic, Sep: s.cfg.Format.Sep, HasSep: true}
-	} else if !s.isPair() {
-		var err error
-		if prefix, err = s.cfg.Format.Prefix(topic, payload); err != nil {
-			return err
+	if f := s.cfg.Format; !s.isPair() {
+		if prefix = f.Join(topic, payload); !f.Allows(topic) {
+			return f.Check(topic)
 		}
 	}
 	if size := prefix.Len() + len(payload); size > s.cfg.MaxSize {
@@ -31,28 +31,37 @@ func (s *Socket) Send(ctx context.Context, topic string, payload []byte) error {
 	return nil
 }
 
-// SendAll accepts the payload once for each topic, or not at all. The copies
-// enter the buffer together, so their total size is bounded too.
-func (s *Socket) SendAll(ctx context.Context, topics []string, payload []byte) error {
+// A Message has the fields of the public type, which this package can't name.
+type Message = struct {
+	Topic   string
+	Payload []byte
+	Peer    *transport.Peer
+	Seq     uint64
+}
+
+// SendAll accepts all of a publisher's batch, or none. The messages enter the
+// buffer together, so their total size is bounded too.
+func SendAll[M ~Message](ctx context.Context, s *Socket, batch []M) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	prefixes, total := make([]wire.Prefix, len(topics)), int64(0)
-	for i, topic := range topics {
-		var err error
-		if prefixes[i], err = s.cfg.Format.Prefix(topic, payload); err != nil {
-			return err
+	format, total := s.cfg.Format, int64(0)
+	for i := range batch {
+		m := Message(batch[i])
+		size := format.Join(m.Topic, m.Payload).Len() + len(m.Payload)
+		if total += int64(size); size > s.cfg.MaxSize || !format.Allows(m.Topic) {
+			return fmt.Errorf("at index %d: %w", i, cmp.Or(format.Check(m.Topic), wire.TooLarge(uint64(size), s.cfg.MaxSize)))
 		}
-		size := prefixes[i].Len() + len(payload)
-		if size > s.cfg.MaxSize {
-			return wire.TooLarge(uint64(size), s.cfg.MaxSize)
-		}
-		total += int64(size)
 	}
 	if limit := max(64<<20, s.cfg.MaxSize); total > int64(limit) {
-		return fmt.Errorf("all %d copies together: %w", len(topics), wire.TooLarge(uint64(total), limit))
+		return fmt.Errorf("all %d messages together: %w", len(batch), wire.TooLarge(uint64(total), limit))
 	}
-	return s.Explain(s.out.AppendAll(ctx, prefixes, payload))
+	return s.Explain(s.out.AppendAll(ctx, int(total)+len(batch)*wire.Head, func(to *outbox.Batch) {
+		for i := range batch {
+			m := Message(batch[i])
+			to.Put(format.Join(m.Topic, m.Payload), m.Payload)
+		}
+	}))
 }
 
 // Flush waits until what was accepted is written, and reports any loss since

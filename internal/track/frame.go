@@ -65,7 +65,7 @@ func (f frame) writeTo(s wire.Stream) error {
 
 // parse reads a control frame. Its rest lies in the run's buffer.
 func parse(run wire.Run) (f frame, err error) {
-	f.kind, f.rest = run.Kind(), run.Data[wire.Head:]
+	f.kind, f.rest = run.Kind, run.Data[wire.Head:]
 	count, known := numbers[f.kind]
 	if known && len(f.rest) < 8*count || f.kind != kindValues && len(f.rest) > wire.ControlSlack {
 		return f, violation("a frame of kind %q has %d bytes", f.kind, len(f.rest))

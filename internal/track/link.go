@@ -157,7 +157,7 @@ func (l *Link[P]) Read() (wire.Run, error) {
 	if err != nil {
 		return run, err
 	}
-	if run.Kind() != 0 {
+	if run.Kind != 0 {
 		defer run.Buf.Release()
 		return wire.Run{}, cmp.Or(l.obey(run), wire.ErrInterrupted)
 	}

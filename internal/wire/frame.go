@@ -37,6 +37,7 @@ type Run struct {
 	Head  int // one of the sizes above
 	Count int // frames in Data
 	Buf   *Buffer
+	Kind  byte // of a run that is one control frame, or else 0
 }
 
 // BodyBytes is the size of the run without its headers.
@@ -150,31 +151,32 @@ func Number(frame []byte) int64 { return int64(binary.BigEndian.Uint64(frame)) }
 // ControlSlack is how much larger than a body a control frame may be.
 const ControlSlack = 1 << 10
 
-// Kind returns the kind of a run that is one control frame, or else 0.
-func (r Run) Kind() byte { return r.Data[0] }
-
 // Control returns a control frame. The caller releases its buffer.
 func Control(kind byte, content []byte) Run {
 	run := NewRun(Head + len(content))
 	run.Add(Prefix{}, content)
-	run.Data[0] = kind
+	run.Data[0], run.Kind = kind, kind
 	return run
 }
 
 // SplitTracked is Split for a tracked link. A control frame is a run by itself.
 func SplitTracked(b []byte, limit int) (run Run, next int, err error) {
-	if len(b) < Head || b[0] == 0 {
+	var header uint64
+	if len(b) >= Head {
+		header = binary.BigEndian.Uint64(b)
+	}
+	kind, size := byte(header>>56), header<<8>>8
+	if kind == 0 {
 		if run, next, err = Split(b, Head, limit); err != nil && b[len(run.Data)] != 0 {
 			err = nil
 		}
 		return run, next, err
 	}
-	size := binary.BigEndian.Uint64(b) << 8 >> 8
 	switch {
 	case size > uint64(limit+ControlSlack):
 		return Run{}, 0, TooLarge(size, limit+ControlSlack)
 	case int(size) > len(b)-Head:
 		return Run{}, Head + int(size), nil
 	}
-	return Run{Data: b[:Head+size], Head: Head, Count: 1}, 0, nil
+	return Run{Data: b[:Head+size], Head: Head, Count: 1, Kind: kind}, 0, nil
 }

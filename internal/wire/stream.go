@@ -50,3 +50,6 @@ var ErrInterrupted = errors.New("read interrupted")
 type Miss struct{ Cause error }
 
 func (m *Miss) Error() string { return m.Cause.Error() }
+
+// ErrScribbled is why a peer is dropped that has broken the rules of shared memory.
+var ErrScribbled = errors.New("the peer has damaged the shared memory")
