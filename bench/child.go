@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/mangrove-sp/mangrove/internal/shm"
 	"github.com/mangrove-sp/mangrove/internal/testkit/procstat"
 	"github.com/mangrove-sp/mangrove/pubsub"
 )
@@ -38,6 +39,9 @@ func child(role, spec string) error {
 	var j job
 	if err := json.Unmarshal([]byte(spec), &j); err != nil {
 		return err
+	}
+	if j.NoSharing {
+		shm.MaxLinks.Store(0)
 	}
 	if j.Procs > 0 {
 		runtime.GOMAXPROCS(j.Procs)

@@ -1,15 +1,21 @@
 package pubsub
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 
+	"github.com/mangrove-sp/mangrove/internal/outbox"
 	"github.com/mangrove-sp/mangrove/internal/socket"
+	"github.com/mangrove-sp/mangrove/internal/wire"
 )
 
 // A Publisher broadcasts messages. All its methods may be called concurrently.
-type Publisher struct{ endpoints }
+type Publisher struct {
+	endpoints
+	maxSize int
+}
 
 // NewPublisher returns a publisher with default settings that listens on url.
 func NewPublisher(ctx context.Context, url string) (*Publisher, error) {
@@ -23,7 +29,7 @@ func (c Config) NewPublisher(ctx context.Context, url string) (*Publisher, error
 	if err != nil {
 		return nil, err
 	}
-	p := &Publisher{e}
+	p := &Publisher{e, e.socket.Config().MaxSize}
 	if c.Engine != nil {
 		err = p.openEngine(ctx, url, c)
 	} else {
@@ -47,7 +53,25 @@ func (p *Publisher) Publish(ctx context.Context, topic string, payload []byte) e
 // other message between, or none. It is the fastest way to send small messages. A
 // batch may total 64 MiB, or MaxSize if that is more, and is yours again afterwards.
 func (p *Publisher) PublishBatch(ctx context.Context, batch []Message) error {
-	return socket.SendAll(ctx, p.socket, batch)
+	format, total := p.format, int64(0)
+	for i := range batch {
+		m := &batch[i]
+		size := format.Join(m.Topic, m.Payload).Len() + len(m.Payload)
+		if total += int64(size); size > p.maxSize || !format.Allows(m.Topic) {
+			return fmt.Errorf("at index %d: %w", i, cmp.Or(format.Check(m.Topic), wire.TooLarge(uint64(size), p.maxSize)))
+		}
+	}
+	return p.socket.SendAll(ctx, len(batch), total, func(to *outbox.Batch) {
+		for i := range batch {
+			m := &batch[i]
+			prefix := format.Join(m.Topic, m.Payload)
+			if frame := to.Frame(wire.Head + prefix.Len() + len(m.Payload)); frame != nil {
+				wire.Put(frame, prefix, m.Payload)
+			} else {
+				to.Put(prefix, m.Payload)
+			}
+		}
+	})
 }
 
 // PublishTopics publishes payload once under each topic, as one batch.

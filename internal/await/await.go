@@ -70,3 +70,18 @@ func Pause(ctx context.Context, d time.Duration) error {
 	}
 	return ctx.Err()
 }
+
+// A Hunch decides whether to poll before a sleep: ever more rarely while that doesn't
+// pay. It is for one goroutine at a time. The zero value is ready.
+type Hunch struct{ rest, backOff int } // chances to pass before the next poll, and the next such count
+
+// Follow may call poll, which reports whether it has paid.
+func (h *Hunch) Follow(poll func() bool) {
+	if h.rest > 0 {
+		h.rest--
+	} else if poll() {
+		h.backOff /= 2
+	} else {
+		h.rest, h.backOff = h.backOff, min(2*h.backOff+1, 1024)
+	}
+}

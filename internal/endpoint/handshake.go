@@ -15,6 +15,7 @@ import (
 	"go.nanomsg.org/mangos/v3"
 
 	"github.com/mangrove-sp/mangrove/internal/netconn"
+	"github.com/mangrove-sp/mangrove/internal/shm"
 	"github.com/mangrove-sp/mangrove/internal/stream"
 	"github.com/mangrove-sp/mangrove/internal/track"
 	"github.com/mangrove-sp/mangrove/internal/wire"
@@ -23,8 +24,9 @@ import (
 
 // An Arrival is a connection that has finished its handshake.
 type Arrival struct {
-	Stream    wire.Stream  // nil if the pipe is only to be closed
-	Conn      *stream.Conn // the same, unless the peer is in this process
+	Stream    wire.Stream   // nil if the pipe is only to be closed
+	Conn      *stream.Conn  // the same, if it is over a connection
+	Kernel    *netconn.Conn // nil on inproc
 	Peer      *Peer
 	Limit     int
 	Agreement *track.Agreement // nil on a plain link
@@ -61,8 +63,8 @@ func (e *endpoint) shake(ctx context.Context, raw net.Conn, s Settings, seat *se
 	}
 	if err != nil {
 		e.withdraw(&h.Arrival)
-		if hangUp(); h.Conn != nil {
-			h.Conn.Close(nil)
+		if hangUp(); h.Stream != nil {
+			h.Stream.Close(nil)
 		}
 		return nil, err
 	}
@@ -148,7 +150,7 @@ func (e *endpoint) peerAddr(raw net.Conn) string {
 }
 
 // open makes the stream, and on a tracked link finishes the handshake on it.
-func (h *handshake) open(upgraded *ws.Conn, tracked bool) error {
+func (h *handshake) open(upgraded *ws.Conn, tracked bool) (err error) {
 	var (
 		bytes   io.ReadWriter  = h.bytes
 		framing stream.Framing = stream.TCP
@@ -172,8 +174,16 @@ func (h *handshake) open(upgraded *ws.Conn, tracked bool) error {
 	if h.s.Deaf {
 		limit = 0
 	}
-	h.Conn = stream.New(h.kernel, bytes, framing, limit, budget)
-	if h.Stream = h.Conn; !tracked {
+	if h.Kernel = h.kernel; tracked && h.addr.Network == "unix" {
+		if h.Stream, err = shm.Agree(h.kernel, h.seat == nil, limit); err != nil {
+			return err
+		}
+	}
+	if h.Stream == nil {
+		h.Conn = stream.New(h.kernel, bytes, framing, limit, budget)
+		h.Stream = h.Conn
+	}
+	if !tracked {
 		return nil
 	}
 	return h.introduce(&h.Arrival, seat)

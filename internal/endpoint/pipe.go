@@ -91,7 +91,7 @@ func (p *pipe) Close() error {
 }
 
 func (p *pipe) GetOption(name string) (any, error) {
-	c := p.Conn
+	c := p.Kernel
 	if name == OptionArrival {
 		return p.Arrival, nil
 	} else if c == nil {
@@ -99,9 +99,9 @@ func (p *pipe) GetOption(name string) (any, error) {
 	}
 	switch name {
 	case mangos.OptionLocalAddr:
-		return c.Kernel.LocalAddr(), nil
+		return c.LocalAddr(), nil
 	case mangos.OptionRemoteAddr:
-		return c.Kernel.RemoteAddr(), nil
+		return c.RemoteAddr(), nil
 	case mangos.OptionMaxRecvSize:
 		return p.Limit, nil
 	case mangos.OptionTLSConnState:
@@ -109,8 +109,8 @@ func (p *pipe) GetOption(name string) (any, error) {
 			return *p.tls, nil
 		}
 	}
-	if !c.Kernel.IsTCP() {
-		if id, ok := c.Kernel.Credentials()[name]; ok {
+	if !c.IsTCP() {
+		if id, ok := c.Credentials()[name]; ok {
 			return id, nil
 		}
 	}

@@ -3,6 +3,7 @@
 package filter
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"strings"
@@ -19,7 +20,10 @@ type Format struct {
 	Raw bool // no separator: the topic is just the body's first bytes
 }
 
-// Check returns an error if the format can't carry a topic.
+// Allows reports whether the format can carry a topic.
+func (f Format) Allows(topic string) bool { return f.Raw || strings.IndexByte(topic, f.Sep) < 0 }
+
+// Check is Allows with an error.
 func (f Format) Check(topic string) error {
 	if f.Allows(topic) {
 		return nil
@@ -27,10 +31,23 @@ func (f Format) Check(topic string) error {
 	return f.errSeparator(topic)
 }
 
+// Find returns where a body's separator is, or -1.
+func (f Format) Find(body []byte) int {
+	if f.Raw {
+		return -1
+	}
+	return bytes.IndexByte(body, f.Sep)
+}
+
 // Join returns what goes before payload in a body with a topic that is allowed.
 func (f Format) Join(topic string, payload []byte) wire.Prefix {
-	return wire.Prefix{Text: topic, Sep: f.Sep, HasSep: !f.Raw && (topic != "" || f.find(payload) >= 0)}
+	return wire.Prefix{Text: topic, Sep: f.Sep, HasSep: !f.Raw && (topic != "" || f.splits(payload))}
 }
+
+// splits is not inlined, so that Join can be.
+//
+//go:noinline
+func (f Format) splits(body []byte) bool { return f.Find(body) >= 0 }
 
 // Prefix is Check and Join.
 func (f Format) Prefix(topic string, payload []byte) (wire.Prefix, error) {
@@ -44,7 +61,7 @@ func (f Format) errSeparator(topic string) error {
 
 // Split is the reverse of Prefix. A bare body has a nil topic.
 func (f Format) Split(body []byte) (topic, payload []byte) {
-	if i := f.find(body); i >= 0 {
+	if i := f.Find(body); i >= 0 {
 		return body[:i:i], body[i+1:]
 	}
 	return nil, body

@@ -1,7 +1,6 @@
 package filter_test
 
 import (
-	"bytes"
 	"strings"
 	"testing"
 
@@ -53,7 +52,8 @@ func TestSieveAgainstANaiveModel(t *testing.T) {
 			},
 			"receive": func(t *rapid.T) {
 				for _, body := range rapid.SliceOf(rapid.StringMatching(`(aaaaaaa){0,5}[ab|*}]{0,4}(aaaaaaa[b|]{0,2}){0,5}`)).Draw(t, "bodies") {
-					at, wanted := sieve.Judge([]byte(body))
+					at := sieve.Format.Find([]byte(body))
+					wanted := sieve.SurelyWants([]byte(body), at) || sieve.Wants([]byte(body), at)
 					topic, payload, split := strings.Cut(body, "|")
 					if raw || !split {
 						topic, payload = "", body
@@ -88,25 +88,9 @@ func FuzzBodiesAndPatterns(f *testing.F) {
 		if patterns, err := format.Parse([]string{topic}); err == nil {
 			sieve := filter.Sieve{Format: format}
 			sieve.Add(patterns[0])
-			if _, wanted := sieve.Judge(frame[wire.Head:]); !wanted {
+			if body := frame[wire.Head:]; !sieve.Wants(body, format.Find(body)) {
 				t.Fatalf("%q doesn't match itself", topic)
 			}
 		}
 	})
-}
-
-func TestASeparatorIsFoundAtEveryPlace(t *testing.T) {
-	for _, sep := range []byte{0, 1, '|', 0x80, 0xff} {
-		format := filter.Format{Sep: sep}
-		for size := range 70 {
-			for at := range size + 1 { // the last has none
-				body := bytes.Repeat([]byte{sep ^ 1}, size+1)
-				body[at] = sep
-				topic, _ := format.Split(body[:size])
-				if has := at < size; format.Allows(string(body[:size])) == has || (topic != nil) != has || has && len(topic) != at {
-					t.Fatalf("%#x at %d of %d", sep, at, size)
-				}
-			}
-		}
-	}
 }

@@ -1,7 +1,6 @@
 package filter
 
 import (
-	"encoding/binary"
 	"slices"
 )
 
@@ -12,7 +11,7 @@ type Set struct {
 	exact    texts
 	prefixes texts
 	groups   []group // by ascending length
-	all      bool
+	first    group   // a copy, if there is one
 }
 
 // A group sums up the prefixes of one length by the bits that their last words
@@ -32,10 +31,10 @@ func (s *Set) textsOf(p Pattern) *texts {
 }
 
 // Has reports whether p itself is in the set.
-func (s *Set) Has(p Pattern) bool { return s.textsOf(p).has([]byte(p.Text)) }
+func (s *Set) Has(p Pattern) bool { return s.textsOf(p).has([]byte(p.Text), len(p.Text)) }
 
 // WantsAll reports whether the set matches every body.
-func (s *Set) WantsAll() bool { return s.all }
+func (s *Set) WantsAll() bool { return s.first.sure && s.first.length == 0 }
 
 func (s *Set) groupOf(p Pattern) (int, bool) {
 	return slices.BinarySearchFunc(s.groups, len(p.Text), func(g group, length int) int { return g.length - length })
@@ -55,7 +54,7 @@ func (s *Set) Add(p Pattern) {
 	}
 	g := &s.groups[i]
 	g.count, g.mask, g.sure = g.count+1, g.mask&^(g.word^word), !found && at == 0
-	s.all = s.groups[0].length == 0
+	s.first = s.groups[0]
 }
 
 // Remove removes p, if it is there.
@@ -67,17 +66,9 @@ func (s *Set) Remove(p Pattern) {
 	if s.groups[i].count--; s.groups[i].count == 0 {
 		s.groups = slices.Delete(s.groups, i, i+1)
 	}
-	s.all = s.all && p.Text != ""
-}
-
-// padded reads the first eight bytes, with zeros for those that b lacks.
-func padded(b []byte) uint64 {
-	if len(b) >= 8 {
-		return binary.LittleEndian.Uint64(b)
+	if s.first = (group{}); len(s.groups) > 0 {
+		s.first = s.groups[0]
 	}
-	var word [8]byte
-	copy(word[:], b)
-	return binary.LittleEndian.Uint64(word[:])
 }
 
 // ShortestPrefix returns the length of the shortest prefix pattern that
@@ -91,17 +82,9 @@ func (s *Set) shortest(b []byte, n int) int {
 		if g.length > n {
 			break
 		}
-		if (padded(b[g.at:])^g.word)&g.mask == 0 && (g.sure || s.prefixes.has(b[:g.length])) {
+		if (padded(b[g.at:])^g.word)&g.mask == 0 && (g.sure || s.prefixes.has(b, g.length)) {
 			return g.length
 		}
 	}
 	return -1
-}
-
-// match reports whether the set wants a body whose separator is there, or at -1.
-func (s *Set) match(body []byte, separator int) bool {
-	if separator < 0 {
-		return s.shortest(body, len(body)) >= 0 || s.exact.has(nil)
-	}
-	return s.shortest(body, separator) >= 0 || s.exact.has(body[:separator])
 }

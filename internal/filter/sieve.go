@@ -1,5 +1,7 @@
 package filter
 
+import "encoding/binary"
+
 // A Sieve applies a format and a set to bodies. It is not safe for concurrent use.
 type Sieve struct {
 	Set
@@ -8,11 +10,24 @@ type Sieve struct {
 	FirstUnwanted []byte
 }
 
-// Judge reports whether the set wants a body, and where its separator is, or -1.
-func (s *Sieve) Judge(body []byte) (separator int, wanted bool) {
-	separator = s.Format.find(body)
-	if wanted = s.all || s.match(body, separator); !wanted && s.FirstUnwanted == nil {
+// Wants reports whether the set wants a body, given what Format.Find says of it.
+func (s *Sieve) Wants(body []byte, separator int) bool {
+	stem := separator // what prefixes apply to
+	if separator < 0 {
+		stem = len(body)
+	}
+	if s.exact.has(body, max(separator, 0)) || len(s.groups) > 0 && s.shortest(body, stem) >= 0 {
+		return true
+	}
+	if s.FirstUnwanted == nil {
 		s.FirstUnwanted = append([]byte{}, body[:min(len(body), 1<<10)]...)
 	}
-	return separator, wanted
+	return false
+}
+
+// SurelyWants is the part of Wants that can be inlined, which knows only of a lone
+// shortest prefix of up to eight bytes. False proves nothing.
+func (s *Sieve) SurelyWants(body []byte, separator int) bool {
+	g := &s.first
+	return len(body) >= 8 && binary.LittleEndian.Uint64(body)&g.mask == g.word && uint(separator) >= uint(g.length) && g.sure
 }

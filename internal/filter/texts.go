@@ -1,25 +1,110 @@
 package filter
 
-// texts is a set of strings. The zero value is empty.
-type texts struct{ m map[string]struct{} }
+import (
+	"encoding/binary"
+	"hash/maphash"
+	"math/bits"
+	"math/rand/v2"
+)
 
-func (t *texts) has(b []byte) bool {
-	_, ok := t.m[string(b)]
-	return ok
+// texts is a set of strings. For the short ones that topics mostly are, a lookup
+// takes a third of a map's time. The zero value is empty.
+type texts struct {
+	buckets []*text // a power of two, and several for each text
+	count   int
 }
 
-// add and remove report whether they have changed the set.
-func (t *texts) add(s string) bool {
-	if t.m == nil {
-		t.m = map[string]struct{}{}
+type text struct {
+	digest
+	text string
+	next *text
+}
+
+// A digest of up to three words is all of its text. A longer text's has a hash.
+type digest struct {
+	first, middle, last uint64
+	length              int
+}
+
+const longestDigest = 24
+
+// The seeds keep anybody from choosing texts that share a bucket.
+var (
+	seed  = maphash.MakeSeed()
+	seeds = [3]uint64{rand.Uint64(), rand.Uint64(), rand.Uint64()}
+)
+
+// padded reads the first eight bytes, with zeros for those that b lacks.
+func padded(b []byte) (word uint64) {
+	if len(b) >= 8 {
+		return binary.LittleEndian.Uint64(b)
 	}
-	n := len(t.m)
-	t.m[s] = struct{}{}
-	return len(t.m) > n
+	for i, c := range b {
+		word |= uint64(c) << (8 * i)
+	}
+	return word
 }
 
+func mix(a, b uint64) uint64 {
+	high, low := bits.Mul64(a, b)
+	return high ^ low
+}
+
+// find returns the link that leads to the first n bytes of b, or else the nil that
+// ends their bucket. There must be buckets.
+func (t *texts) find(b []byte, n int) (link **text, d digest) {
+	switch d.length = n; {
+	case n < 8:
+		d.first = padded(b) & (1<<(8*uint(n)) - 1)
+	case n <= longestDigest:
+		word := binary.LittleEndian
+		d.first, d.middle, d.last = word.Uint64(b), word.Uint64(b[uint(n)/2-4:]), word.Uint64(b[n-8:])
+	default:
+		d.first = maphash.Bytes(seed, b[:n])
+	}
+	hash := mix(mix(d.first^seeds[0], d.middle^seeds[1])+uint64(n), d.last^seeds[2])
+	for link = &t.buckets[hash&uint64(len(t.buckets)-1)]; *link != nil; link = &(*link).next {
+		e := *link
+		if (e.first^d.first)|(e.middle^d.middle)|(e.last^d.last) == 0 && e.length == n && (n <= longestDigest || e.text == string(b[:n])) {
+			break
+		}
+	}
+	return link, d
+}
+
+// has reports whether the set has the first n bytes of b.
+func (t *texts) has(b []byte, n int) bool {
+	if t.count == 0 {
+		return false
+	}
+	link, _ := t.find(b, n)
+	return *link != nil
+}
+
+// add reports whether s is new.
+func (t *texts) add(s string) bool {
+	if old := t.buckets; 4*t.count >= len(old) {
+		*t = texts{buckets: make([]*text, max(2*len(old), 8))}
+		for _, e := range old {
+			for ; e != nil; e = e.next {
+				t.add(e.text)
+			}
+		}
+	}
+	link, d := t.find([]byte(s), len(s))
+	if *link != nil {
+		return false
+	}
+	*link, t.count = &text{digest: d, text: s}, t.count+1
+	return true
+}
+
+// remove reports whether s was there.
 func (t *texts) remove(s string) bool {
-	n := len(t.m)
-	delete(t.m, s)
-	return len(t.m) < n
+	if !t.has([]byte(s), len(s)) {
+		return false
+	}
+	link, _ := t.find([]byte(s), len(s))
+	*link, t.count = (*link).next, t.count-1
+	return true
 }

@@ -41,31 +41,39 @@ type walk struct {
 	torn       bool
 }
 
-// sort adds cards until it has so many, or has passed the offset stop.
+// sort fills cards until it has so many, or has passed the offset stop.
 func (w *walk) sort(sieve *filter.Sieve, cards []card, most, stop int) []card {
-	run, head, at, seq := w.run, w.head, int(w.end), w.seq
-	for at < stop && len(cards) < most {
-		start := at + head
-		if w.torn = start > len(run); w.torn {
-			return cards
+	n, at := 0, int(w.end)
+	for cards = slices.Grow(cards[:0], most)[:most]; at < stop && n < len(cards); {
+		frame := w.run[at:]
+		if w.seq += w.step; w.head != wire.Head && len(frame) >= w.head {
+			if w.head == wire.NumberedHead {
+				w.seq = wire.Number(frame)
+			}
+			frame = frame[w.head-wire.Head:]
 		}
-		size := binary.BigEndian.Uint64(run[start-wire.Head:])
-		if w.torn = size > uint64(len(run)-start); w.torn {
-			return cards
+		if len(frame) < wire.Head {
+			break
 		}
-		if seq += w.step; head == wire.NumberedHead {
-			seq = wire.Number(run[at:])
+		size, body := binary.BigEndian.Uint64(frame), frame[wire.Head:]
+		if size > uint64(len(body)) {
+			break
 		}
-		at = start + int(size)
-		if separator, wanted := sieve.Judge(run[start:at]); wanted {
-			cards = append(cards, card{uint32(start), uint32(start + max(separator, 0)), uint32(start + separator + 1), spot{uint32(at), w.unwanted, seq}})
+		start := len(w.run) - len(body)
+		at, body = start+int(size), body[:size]
+		if separator := sieve.Format.Find(body); sieve.SurelyWants(body, separator) || sieve.Wants(body, separator) {
+			c := &cards[n]
+			c.start, c.topicEnd, c.payload = uint32(start), uint32(start+max(separator, 0)), uint32(start+separator+1)
+			c.end, c.unwanted, c.seq = uint32(at), w.unwanted, w.seq
+			n++
 		} else {
 			w.unwanted++
 		}
 	}
-	w.end, w.seq = uint32(at), seq
-	w.torn = head != wire.NumberedHead && w.step != 0 && (seq >= w.last) != (at == len(run)) || seq > w.last
-	return cards
+	w.end = uint32(at)
+	counted := w.head != wire.NumberedHead && w.step != 0
+	w.torn = at < stop && n < len(cards) || w.seq > w.last || counted && (w.seq == w.last) != (at == len(w.run))
+	return cards[:n]
 }
 
 var errNoHeader = errors.New("a PAIR1 message is shorter than its header")
@@ -96,7 +104,7 @@ func (in *Inbox[P]) sortFor(h *Hand[P], tell bool) error {
 	s := in.from
 	in.counted = 0
 	w := walk{spot: spot{end: uint32(in.at), seq: in.seq}, run: in.run, head: in.head, step: s.step, last: s.queue[0].last}
-	if h.cards = w.sort(&in.sieve, h.cards[:0], h.quota, in.stop); w.torn {
+	if h.cards = w.sort(&in.sieve, h.cards, h.quota, in.stop); w.torn {
 		s.fail(wire.ErrScribbled)
 		return in.passBad(spot{end: uint32(len(in.run)), seq: w.last}, wire.ErrScribbled, tell)
 	}

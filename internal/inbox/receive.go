@@ -94,16 +94,13 @@ func (h *Hand[P]) releaseBatch() {
 	}
 }
 
-// next claims the next message, or returns the gap or the error that comes first.
-func (h *Hand[P]) next(ctx context.Context) error {
-	if ctx.Err() == nil {
-		if h.now = int(h.claims.Add(1)) - 1; h.now < len(h.cards) {
-			return nil
-		}
-	}
-	return h.renew(ctx)
+// claim reports whether the hand has got its next card. If not, call renew.
+func (h *Hand[P]) claim() bool {
+	h.now = int(h.claims.Add(1)) - 1
+	return h.now < len(h.cards)
 }
 
+// renew claims the first of new cards, or returns the gap or the error that comes next.
 func (h *Hand[P]) renew(ctx context.Context) error {
 	in := h.in
 	in.mu.Lock()
@@ -132,8 +129,10 @@ func (h *Hand[P]) More() bool { return h.now+1 < len(h.cards) }
 // returns f's error or else its own.
 func (h *Hand[P]) Scan(ctx context.Context, f func(topic, payload []byte) error) (theirs, ours error) {
 	for {
-		if err := h.next(ctx); err != nil {
-			return nil, err
+		if ctx.Err() != nil || !h.claim() {
+			if err := h.renew(ctx); err != nil {
+				return nil, err
+			}
 		}
 		c := &h.cards[h.now]
 		if err := f(h.run[c.start:c.topicEnd:c.topicEnd], h.run[c.payload:c.end:c.end]); err != nil {
@@ -145,8 +144,10 @@ func (h *Hand[P]) Scan(ctx context.Context, f func(topic, payload []byte) error)
 // Recv returns a message in memory that the collector owns, or the gap or the
 // error that comes next. Appending to a payload never touches a neighbour.
 func (h *Hand[P]) Recv(ctx context.Context) (topic string, payload []byte, from P, seq int64, err error) {
-	if err = h.next(ctx); err != nil {
-		return "", nil, from, 0, err
+	if ctx.Err() != nil || !h.claim() {
+		if err = h.renew(ctx); err != nil {
+			return "", nil, from, 0, err
+		}
 	}
 	topic, payload = h.keep(h.now)
 	return topic, payload, h.label, h.cards[h.now].seq, nil

@@ -1,7 +1,6 @@
 package inbox
 
 import (
-	"math"
 	"sync"
 
 	"github.com/mangrove-sp/mangrove/internal/wire"
@@ -23,8 +22,8 @@ func (s *Source[P]) sift(e entry) entry {
 	w := walk{spot: spot{seq: e.seq}, run: e.Data, head: e.Head, step: s.step, last: e.last}
 	scratch := cardPool.Get().(*[]card)
 	defer cardPool.Put(scratch)
-	*scratch = w.sort(&in.sieve, (*scratch)[:0], math.MaxInt, len(e.Data))
-	if w.torn || w.unwanted == 0 && len(e.Data) >= smallRun {
+	*scratch = w.sort(&in.sieve, *scratch, e.Count, len(e.Data))
+	if w.torn || int(w.end) < len(e.Data) || w.unwanted == 0 && len(e.Data) >= smallRun {
 		return e
 	}
 	s.counts.Filtered += int64(w.unwanted)
@@ -86,7 +85,7 @@ func (s *Source[P]) merge(e entry) bool {
 		tail.Buf.Release()
 		tail.Buf, tail.grown = grown, true
 	}
-	tail.Data, tail.last = append(tail.Data, e.Data...), e.last
+	tail.Data, tail.Count, tail.last = append(tail.Data, e.Data...), tail.Count+e.Count, e.last
 	s.charge(len(e.Data))
 	e.Buf.Release()
 	return true

@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/mangrove-sp/mangrove/internal/await"
 )
 
 // A Conn takes one reader and one writer at a time. Progress is measured here,
@@ -26,9 +28,9 @@ type Conn struct {
 	offered atomic.Int64          // written, and the write that is under way
 	broken  atomic.Pointer[error] // what a write found
 
-	attempt       attempt
-	asked         atomic.Bool // a lone message went out, so an answer may be near
-	rest, backOff int         // reads to pass before polling again, and the next such count
+	attempt attempt
+	asked   atomic.Bool // a lone message went out, so an answer may be near
+	hunch   await.Hunch
 }
 
 // VanishAfter is how long a host may answer nothing before it counts as gone.
@@ -95,20 +97,17 @@ const answerWithin = 50 * time.Microsecond
 // ever more rarely while that doesn't pay.
 func (c *Conn) Read(p []byte) (int, error) {
 	if c.asked.Swap(false) {
-		if c.rest > 0 {
-			c.rest--
-		} else if c.readableWithin(answerWithin) {
-			c.backOff /= 2
-		} else {
-			c.rest, c.backOff = c.backOff, min(2*c.backOff+1, 1024)
-		}
+		c.hunch.Follow(func() bool { return c.readableWithin(answerWithin) })
 	}
 	n, err := c.Conn.Read(p)
-	c.heard.Add(int64(n))
+	c.Hear(n)
 	return n, err
 }
 
-// Heard counts the bytes that have been read.
+// Hear notes bytes from the peer, which may have come another way.
+func (c *Conn) Hear(n int) { c.heard.Add(int64(n)) }
+
+// Heard counts them.
 func (c *Conn) Heard() int64 { return c.heard.Load() }
 
 // Park makes Close only free blocked calls, so that Stands can still be asked.

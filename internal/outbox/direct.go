@@ -12,7 +12,9 @@ import (
 
 const (
 	// A message that finds the link idle for this long is not part of a burst.
-	loneAfter = 3 * time.Microsecond
+	loneAfter, directAfter = 3 * time.Microsecond, 500 * time.Nanosecond
+	// A direct link is given a burst in pieces of this size.
+	pushFrom = 32 << 10
 	// For a message this large, the copy into the log costs more than a write of its own.
 	bypassFrom = 32 << 10
 )
@@ -25,12 +27,40 @@ var epoch = time.Now()
 // gathered each time they are free. They also take a large message, so that the
 // next can be copied meanwhile.
 func (o *Outbox) wake() {
-	if p := o.sleepers[0]; o.linked == 1 && o.log.End.Bytes-p.cursor.At.Bytes < bypassFrom && time.Since(epoch)-p.idleAt > loneAfter {
-		if p.take() && p.flight.Step == Write && p.offered(p.driver.Offer(p.flight.Run, nil)) {
-			return
-		}
+	if p := o.sleepers[0]; o.linked == 1 && p.isLone() && p.offer() {
+		return
 	}
 	o.wakeSleepers()
+}
+
+func (p *Place) direct() bool { return p.track != nil && p.track.Direct }
+
+func (p *Place) isLone() bool {
+	size, idle := p.o.log.End.Bytes-p.cursor.At.Bytes, time.Since(epoch)-p.idleAt
+	if p.direct() {
+		return idle > directAfter || size >= pushFrom/8
+	}
+	return idle > loneAfter && size < bypassFrom
+}
+
+// offer writes what has gathered if that takes no wait, and reports whether the link is idle again.
+func (p *Place) offer() (idle bool) {
+	for !idle && p.take() && p.flight.Step == Write {
+		outcome := p.driver.Offer(p.flight.Run, nil)
+		if idle = p.offered(outcome); outcome != wire.Sent {
+			break
+		}
+	}
+	return idle
+}
+
+// push feeds a lone direct link during a burst, while the bytes are still in this
+// core's cache. Its driver has been woken, and sends the burst's end.
+func (o *Outbox) push() {
+	o.pushAt = o.log.End.Bytes + pushFrom
+	if p := o.pushed; p != nil && o.linked == 1 && !p.driving && !p.asleep && !p.offer() && p.flight.Step != Wait {
+		p.bell.Ring()
+	}
 }
 
 func (o *Outbox) wakeSleepers() {

@@ -45,6 +45,8 @@ type Outbox struct {
 	quick    int        // the largest frame for the short path; 0 shuts it
 	log      segment.Log
 	sleepers []*Place // those whose drivers have sent everything
+	pushAt   int64    // where in the log push is next called
+	pushed   *Place   // the newest with a direct link
 
 	cfg               Config
 	places            map[*Place]struct{}
@@ -89,6 +91,8 @@ func (o *Outbox) Append(ctx context.Context, p wire.Prefix, payload []byte) erro
 	wire.Put(o.log.Add(size), p, payload)
 	if len(o.sleepers) > 0 {
 		o.wake()
+	} else if o.log.End.Bytes >= o.pushAt {
+		o.push()
 	}
 	o.mu.Unlock()
 	return nil
@@ -108,14 +112,16 @@ func (o *Outbox) appendSlowly(ctx context.Context, size int, p wire.Prefix, payl
 // A Batch takes messages that no other comes between.
 type Batch Outbox
 
-// Put appends one.
-func (b *Batch) Put(p wire.Prefix, payload []byte) {
-	if size := wire.Head + p.Len() + len(payload); size <= b.quick && b.log.Fits(size) {
-		wire.Put(b.log.Add(size), p, payload)
-	} else {
-		(*Outbox)(b).put(p, payload)
+// Frame returns the space for a frame of this size, or nil if that takes Put.
+func (b *Batch) Frame(size int) []byte {
+	if size <= b.quick && b.log.Fits(size) {
+		return b.log.Add(size)
 	}
+	return nil
 }
+
+// Put appends a message.
+func (b *Batch) Put(p wire.Prefix, payload []byte) { (*Outbox)(b).put(p, payload) }
 
 // AppendAll waits for room for frames of so many bytes, and then lets fill put
 // them all. fill is called with the lock.
@@ -136,6 +142,8 @@ func (o *Outbox) appended() {
 	}
 	if len(o.sleepers) > 0 {
 		o.wake()
+	} else if o.log.End.Bytes >= o.pushAt {
+		o.push()
 	}
 }
 

@@ -21,11 +21,12 @@ type Driver interface {
 // A Place is how far one peer has come. On a tracked link it outlasts the link.
 // Its methods are safe for concurrent use.
 type Place struct {
-	o      *Outbox
-	driver Driver // nil while the peer is away
-	bell   await.Bell
-	asleep bool // in sleepers
-	idleAt time.Duration
+	o       *Outbox
+	driver  Driver // nil while the peer is away
+	bell    await.Bell
+	asleep  bool // in sleepers
+	idleAt  time.Duration
+	driving bool // the driver has the flight
 
 	first   int64          // the peer is owed what follows this message
 	at      int64          // all up to this one has been given to the driver
@@ -98,7 +99,9 @@ func (o *Outbox) joinPoint() int64 {
 
 func (p *Place) attach(driver Driver, bell await.Bell) {
 	p.driver, p.bell, p.stall = driver, bell, stall{}
-	p.o.linked++
+	if p.o.linked++; p.direct() {
+		p.o.pushed = p
+	}
 	p.seek(p.at)
 	p.o.moved.Broadcast()
 }
@@ -107,8 +110,10 @@ func (p *Place) attach(driver Driver, bell await.Bell) {
 func (p *Place) detach() {
 	p.rouse()
 	p.flight.Run.Buf.Release()
-	p.driver, p.flight = nil, Item{}
-	p.o.linked--
+	p.driver, p.flight, p.driving = nil, Item{}, false
+	if p.o.linked--; p.o.pushed == p {
+		p.o.pushed = nil
+	}
 	p.leaveLog()
 	p.o.moved.Broadcast()
 }
@@ -123,6 +128,7 @@ func (p *Place) Next() Item {
 	} else if p.flight.Step != Wait && p.asleep {
 		p.rouse()
 	}
+	p.driving = p.flight.Step != Wait
 	return p.flight
 }
 
@@ -173,7 +179,7 @@ func (p *Place) wrote(lost error) {
 		p.o.loss.add(f.count, f.bytes, lost)
 	}
 	f.Run.Buf.Release()
-	p.flight = Item{}
+	p.flight, p.driving = Item{}, false
 }
 
 // took notes that the peer has taken all up to seq.

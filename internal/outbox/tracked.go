@@ -16,6 +16,7 @@ type Terms struct {
 	Named   bool // a successor can go on at the first message not taken
 	Local   bool // it is in this process
 	Beats   bool // its link ends by itself when it is silent
+	Direct  bool // a write to its link is about as cheap as an append
 	MaxSize int
 	// Known says that the peer has numbers of this stream, which are these.
 	Known           bool

@@ -98,6 +98,7 @@ func meetTracked(pub, sub *Socket, url string) (from, to *link) {
 			return nil
 		}
 		l := s.trackedLink(end, a, (*transport.Peer)(peer), url, s.cfg.MaxSize)
+		l.direct = true
 		s.attach(l)
 		return l
 	}

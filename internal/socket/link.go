@@ -33,6 +33,7 @@ type link struct {
 	plain   *plain.Link[*Session]
 	tracked *track.Link[*Session]
 	kernel  *netconn.Conn // a tracked link's, if it has one
+	direct  bool          // its stream is memory, so a write takes no system call
 	ahead   int
 
 	session *Session

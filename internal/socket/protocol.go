@@ -39,9 +39,8 @@ func (p protocol) AddPipe(pp mangos.ProtocolPipe) error {
 	case a.Agreement == nil:
 		l = plainLink(plain.OverKernel(a.Conn, s.out != nil, s.cfg.SocketBuffer), (*transport.Peer)(a.Peer), url)
 	default:
-		if l = s.trackedLink(a.Stream, *a.Agreement, (*transport.Peer)(a.Peer), url, a.Limit); a.Conn != nil {
-			l.kernel = a.Conn.Kernel
-		}
+		l = s.trackedLink(a.Stream, *a.Agreement, (*transport.Peer)(a.Peer), url, a.Limit)
+		l.kernel, l.direct = a.Kernel, a.Conn == nil
 	}
 	l.pipe, l.key = pipe, key
 	s.attach(l)

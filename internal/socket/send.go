@@ -1,14 +1,12 @@
 package socket
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
 
 	"github.com/mangrove-sp/mangrove/internal/outbox"
 	"github.com/mangrove-sp/mangrove/internal/wire"
-	"github.com/mangrove-sp/mangrove/transport"
 )
 
 // Send accepts one message. A pair's has no topic.
@@ -31,37 +29,16 @@ func (s *Socket) Send(ctx context.Context, topic string, payload []byte) error {
 	return nil
 }
 
-// A Message has the fields of the public type, which this package can't name.
-type Message = struct {
-	Topic   string
-	Payload []byte
-	Peer    *transport.Peer
-	Seq     uint64
-}
-
-// SendAll accepts all of a publisher's batch, or none. The messages enter the
-// buffer together, so their total size is bounded too.
-func SendAll[M ~Message](ctx context.Context, s *Socket, batch []M) error {
+// SendAll lets fill put count messages with bodies of so many bytes, which the caller
+// has checked. They enter the buffer together, so their total size is bounded too.
+func (s *Socket) SendAll(ctx context.Context, count int, bodies int64, fill func(*outbox.Batch)) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	format, total := s.cfg.Format, int64(0)
-	for i := range batch {
-		m := Message(batch[i])
-		size := format.Join(m.Topic, m.Payload).Len() + len(m.Payload)
-		if total += int64(size); size > s.cfg.MaxSize || !format.Allows(m.Topic) {
-			return fmt.Errorf("at index %d: %w", i, cmp.Or(format.Check(m.Topic), wire.TooLarge(uint64(size), s.cfg.MaxSize)))
-		}
+	if limit := max(64<<20, s.cfg.MaxSize); bodies > int64(limit) {
+		return fmt.Errorf("all %d messages together: %w", count, wire.TooLarge(uint64(bodies), limit))
 	}
-	if limit := max(64<<20, s.cfg.MaxSize); total > int64(limit) {
-		return fmt.Errorf("all %d messages together: %w", len(batch), wire.TooLarge(uint64(total), limit))
-	}
-	return s.Explain(s.out.AppendAll(ctx, int(total)+len(batch)*wire.Head, func(to *outbox.Batch) {
-		for i := range batch {
-			m := Message(batch[i])
-			to.Put(format.Join(m.Topic, m.Payload), m.Payload)
-		}
-	}))
+	return s.Explain(s.out.AppendAll(ctx, int(bodies)+count*wire.Head, fill))
 }
 
 // Flush waits until what was accepted is written, and reports any loss since

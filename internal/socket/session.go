@@ -145,7 +145,7 @@ func (s *Socket) joinOutbox(l *link, x, elder *Session) (err error) {
 	}
 	_, near := local.Load(t.Hello.Stream)
 	place, err = s.out.Track(place, outbox.Terms{
-		Named: l.peer.Name != "", Local: near && s.cfg.Network == nil, Beats: l.kernel != nil, MaxSize: t.Hello.MaxSize,
+		Named: l.peer.Name != "", Local: near && s.cfg.Network == nil, Beats: l.kernel != nil, Direct: l.direct, MaxSize: t.Hello.MaxSize,
 		Known: t.Known, Received: t.Received, Taken: t.Taken,
 		OnCutOff: func(cause error) { s.report.warn(notice.CutOff, x.endpoint, x.Peer, cause) },
 	}, t, t.Bell)

@@ -9,9 +9,10 @@ import (
 // A Buffer is recycled memory with a count of its users. Its methods are safe
 // for concurrent use. One that is never released is simply collected.
 type Buffer struct {
-	B     []byte
-	class int
-	refs  atomic.Int32
+	B        []byte
+	class    int
+	refs     atomic.Int32
+	giveBack func() // set if the memory is not the pool's
 }
 
 const minClass = 7
@@ -45,6 +46,14 @@ func NewBuffer(size int) *Buffer {
 	return b
 }
 
+// Borrow returns a buffer of somebody else's memory, with one reference. Releasing
+// the last calls giveBack.
+func Borrow(memory []byte, giveBack func()) *Buffer {
+	b := &Buffer{B: memory, giveBack: giveBack}
+	b.refs.Store(1)
+	return b
+}
+
 // Retain adds a reference.
 func (b *Buffer) Retain() *Buffer {
 	b.refs.Add(1)
@@ -53,7 +62,11 @@ func (b *Buffer) Retain() *Buffer {
 
 // Release drops a reference. A nil buffer has none to drop.
 func (b *Buffer) Release() {
-	if b != nil && b.refs.Add(-1) == 0 {
+	switch {
+	case b == nil || b.refs.Add(-1) != 0:
+	case b.giveBack != nil:
+		b.giveBack()
+	default:
 		pools[b.class].Put(b)
 	}
 }
