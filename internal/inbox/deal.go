@@ -93,7 +93,7 @@ func (in *Inbox[P]) deal(ctx context.Context, h *Hand[P], wait bool) error {
 		}
 	}
 	h.from, h.seq, h.failed = in.from, h.cards[0].seq, false
-	h.run, h.label, h.slabEnd, h.played = in.run, in.from.label, 0, 0
+	h.run, h.label, h.played = in.run, in.from.label, 0
 	in.dealt, in.booked = h, 0
 	return nil
 }

@@ -1,7 +1,6 @@
 package inbox
 
 import (
-	"bytes"
 	"context"
 	"slices"
 	"sync/atomic"
@@ -23,10 +22,9 @@ type Hand[P any] struct {
 	claims atomic.Int32
 	played int // takes the place of claims in the inbox's own hand, which has the lock
 
-	now     int    // the card that the loop is at
-	slab    []byte // a copy of the stretch of run that ends at slabEnd
-	slabEnd uint32
-	topics  intern.Strings
+	now      int // the card that the loop is at
+	payloads intern.Payloads
+	topics   intern.Strings
 
 	// The lock guards the rest.
 	quota  int // cards in the next deal
@@ -78,7 +76,7 @@ func (h *Hand[P]) release() {
 	h.giveBack()
 	h.loan.Release()
 	from := h.from
-	if h.from, h.loan, h.run, h.slab, h.failed = nil, nil, nil, nil, false; from != nil {
+	if h.from, h.loan, h.run, h.failed = nil, nil, nil, false; from != nil {
 		h.in.pulse++
 		from.answer()
 	}
@@ -155,29 +153,8 @@ func (h *Hand[P]) Recv(ctx context.Context) (topic string, payload []byte, from 
 
 func (h *Hand[P]) keep(i int) (topic string, payload []byte) {
 	c := &h.cards[i]
-	if c.end > h.slabEnd {
-		h.copy(i)
-	}
 	if c.topicEnd > c.start {
 		topic = h.topics.Start(h.run[c.start:], int(c.topicEnd-c.start))
 	}
-	base := h.slabEnd - uint32(len(h.slab))
-	return topic, h.slab[c.payload-base : c.end-base : c.end-base]
-}
-
-// copy copies a card's payload, and the next cards with it, so that a burst costs
-// one allocation for many messages. That would be waste for large messages, and
-// where the filter has left wide spaces.
-func (h *Hand[P]) copy(i int) {
-	const small, wide = turn / 8, 512
-	first := h.cards[i]
-	if h.slabEnd = first.end; first.end-first.payload <= small {
-		for _, c := range h.cards[i+1:] {
-			if c.end-c.payload > small || c.payload-h.slabEnd > wide || c.end-first.payload > turn {
-				break
-			}
-			h.slabEnd = c.end
-		}
-	}
-	h.slab = bytes.Clone(h.run[first.payload:h.slabEnd])
+	return topic, h.payloads.Start(h.run[c.payload:], int(c.end-c.payload))
 }
