@@ -38,13 +38,15 @@ func scratchFile() (*os.File, error) {
 	return f, err
 }
 
-func appendLine(dst []byte, j job, number int) []byte {
-	start := len(dst)
-	dst = strconv.AppendInt(append(dst, "t|"...), int64(number), 10)
-	for len(dst)-start < j.Size {
-		dst = append(dst, 'x')
+// lineMaker returns a function that appends a numbered line of the feed.
+func lineMaker(j job) func(dst []byte, number int) []byte {
+	topics, sizes, padding := j.topics(), j.sizes(), j.payload()
+	return func(dst []byte, number int) []byte {
+		dst = append(append(dst, topics[number%len(topics)]...), '|')
+		end := len(dst) + int(sizes[number%sizeCycle])
+		dst = strconv.AppendInt(dst, int64(number), 10)
+		return append(append(dst, padding[:end-len(dst)]...), '\n')
 	}
-	return append(dst, '\n')
 }
 
 // serveLines starts a server on a file of numbered lines.
@@ -54,9 +56,9 @@ func (l *lab) serveLines(ctx context.Context, j job) (*exec.Cmd, error) {
 		return nil, err
 	}
 	defer in.Close()
-	w := bufio.NewWriterSize(in, 1<<20)
+	w, appendLine := bufio.NewWriterSize(in, 1<<20), lineMaker(j)
 	for i := range j.Count {
-		_, _ = w.Write(appendLine(w.AvailableBuffer(), j, i)) // Flush reports it
+		_, _ = w.Write(appendLine(w.AvailableBuffer(), i)) // Flush reports it
 	}
 	err = w.Flush()
 	if _, failed := in.Seek(0, io.SeekStart); errors.Join(err, failed) != nil {
@@ -99,13 +101,14 @@ func lines(ctx context.Context, l *lab, j job) (result, error) {
 
 	printed := bufio.NewScanner(io.NewSectionReader(out, 0, 1<<62))
 	var want []byte
+	appendLine := lineMaker(j)
 	for i := range j.Count {
-		want = appendLine(want[:0], j, i)
-		payload := want[2 : len(want)-1]
+		want = appendLine(want[:0], i)
+		payload := want[bytes.IndexByte(want, '|')+1 : len(want)-1]
 		if j.API == "hex" {
 			payload = hex.AppendEncode(nil, payload)
 		}
-		if !printed.Scan() || !bytes.Contains(printed.Bytes(), payload) || j.API == "text" && len(printed.Bytes()) != j.Size {
+		if !printed.Scan() || !bytes.Contains(printed.Bytes(), payload) || j.API == "text" && !bytes.Equal(printed.Bytes(), want[:len(want)-1]) {
 			return nil, fmt.Errorf("line %d is %q", i, printed.Bytes())
 		}
 	}

@@ -9,6 +9,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -132,12 +133,12 @@ func (l *lab) runRow(r row) outcome {
 
 // tune picks a contender's fastest settings, and a count that fills a run.
 func (l *lab) tune(c *contender) error {
-	if c.job.Count > 0 {
+	j, fixed := &c.job, c.job.Count
+	if fixed > 0 && len(c.tunings) < 2 {
 		return nil
 	}
-	j := &c.job
 	fill := func(r result, d time.Duration) {
-		if j.Count = max(int(r["rate"]*d.Seconds())/j.Subscribers, 10); c.most > 0 {
+		if j.Count = cmp.Or(fixed, max(int(r["rate"]*d.Seconds())/j.Subscribers, 10)); c.most > 0 {
 			j.Count = min(j.Count, c.most)
 		}
 	}

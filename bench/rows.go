@@ -134,6 +134,7 @@ func feedRows() []row {
 	for _, subscribers := range []int{1000, 5000} {
 		factor := map[int]float64{5000: 3}[subscribers]
 		j := feed("tcp", subscribers)
+		j.Count = 10_000_000 / subscribers // enough for each that the start doesn't dominate
 		zmq := j.peers("libzmq")
 		zmq[0].tunings = [][2]int{{1000, 0}, {1000, 64 << 10}}
 		rows = append(rows, rate(fmt.Sprint("fanout", subscribers), fmt.Sprintf("The feed to %d subscribers (deliveries)", subscribers), j.ours("Scan", "Messages"), zmq,
@@ -319,7 +320,7 @@ func engineRows() (rows []row) {
 }
 
 func commandRows() []row {
-	small, large := work("pubsub", "tcp", 64, 1), work("pair", "tcp", 64<<10, 1)
+	small, large := feed("tcp", 1), work("pair", "tcp", 64<<10, 1)
 	piped := func(j job, program, name, api string, relays int, run func(context.Context, *lab, job) (result, error)) contender {
 		c := j.by(program, name, func(j *job) { j.API, j.Queue = api, relays })
 		c.pipeline, c.most = run, (1<<30)/j.Size/2
@@ -334,7 +335,7 @@ func commandRows() []row {
 		[]contender{piped(large, "pairdemo", "bare TCP", "tcp", 0, stream)}, atLeast("pairdemo", 0.7, "bare TCP"))
 	file.bytes = large.Size
 	return []row{
-		rate("commands", "64-byte lines from pubsubdemo server, beside libzmq as a library", ours, small.peers("libzmq"),
+		rate("commands", "The feed as lines from pubsubdemo server, beside libzmq as a library", ours, small.peers("libzmq"),
 			atLeast("client, text", 1, "libzmq"), atLeast("forward", 1, "libzmq")),
 		file,
 	}

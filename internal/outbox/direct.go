@@ -40,7 +40,7 @@ func (p *Place) isLone() bool {
 	if p.direct() {
 		return idle > directAfter || size >= pushFrom/8
 	}
-	return idle > loneAfter && size < bypassFrom
+	return idle > loneAfter+time.Duration(size) && size < bypassFrom // making and copying a byte may take a nanosecond
 }
 
 // offer writes what has gathered if that takes no wait, and reports whether the link is idle again.
