@@ -1,7 +1,6 @@
 package pubsub
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -58,7 +57,7 @@ func (p *Publisher) PublishBatch(ctx context.Context, batch []Message) error {
 		m := &batch[i]
 		size := format.Join(m.Topic, m.Payload).Len() + len(m.Payload)
 		if total += int64(size); size > p.maxSize || !format.Allows(m.Topic) {
-			return fmt.Errorf("at index %d: %w", i, cmp.Or(format.Check(m.Topic), wire.TooLarge(uint64(size), p.maxSize)))
+			return fmt.Errorf("at index %d: %w", i, p.socket.Check(m.Topic, m.Payload))
 		}
 	}
 	return p.socket.SendAll(ctx, len(batch), total, func(to *outbox.Batch) {

@@ -45,7 +45,7 @@ func (n *node) lines(ctx, signalled context.Context, count int) error {
 				close(enough)
 			}
 			return mark, err
-		})
+		}, nil)
 	})
 
 	var done <-chan struct{} // enough, once the input is delivered

@@ -46,7 +46,7 @@ func (n *node) stream(ctx context.Context) error {
 				close(marked)
 			}
 			return n.out.Add(chunk)
-		})
+		}, nil)
 	})
 
 	for awaitMark := marked; sending != nil || awaitMark != nil; {

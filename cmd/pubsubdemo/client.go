@@ -69,22 +69,28 @@ func client(c *cli.Context) error {
 
 	var gaps command.Gaps
 	var topics intern.Strings
-	var line []byte
+	var lines []byte
+	var flushed int64
 	printed := 0
 	unmatched := mentionUnmatched(ctx, sub, s.format, func() bool {
 		written, _ := out.Activity()
 		return written > 0
 	})
 	show := func(from *pubsub.Peer, topic, payload []byte) (int64, error) {
-		line = format(line[:0], pubsub.Message{Topic: topics.Of(topic), Payload: payload, Peer: from})
-		mark, _ := out.Add(line) // a failure ends ctx
+		lines = format(lines, pubsub.Message{Topic: topics.Of(topic), Payload: payload, Peer: from})
+		mark := flushed + int64(len(lines))
 		if printed++; printed == count {
 			return mark, errEnough
 		}
 		return mark, nil
 	}
+	flush := func() error {
+		flushed, _ = out.Add(lines) // a failure ends ctx
+		lines = lines[:0]
+		return nil
+	}
 	scan := func(ctx context.Context) error {
-		return gaps.Pass(func() error { return tickets.Scan(ctx, show) })
+		return gaps.Pass(func() error { return tickets.Scan(ctx, show, flush) })
 	}
 	ended := scan(ctx)
 	if errors.Is(command.Cause(ctx, ended), command.ErrIdle) {

@@ -84,14 +84,28 @@ func (f feed) shortfall(ctx context.Context, pub *pubsub.Publisher) error {
 var errEnough = errors.New("enough messages")
 
 func (f feed) publish(ctx context.Context, pub *pubsub.Publisher) (err error) {
-	sent := 0
+	var batch []pubsub.Message
+	flush := func() error {
+		if len(batch) == 0 {
+			return nil
+		}
+		defer func() { batch = batch[:0] }()
+		return pub.PublishBatch(ctx, batch)
+	}
+	sent, out := 0, socket.Of(pub)
 	send := func(topic string, payload []byte) error {
 		if sent > 0 && f.pause != nil {
 			if err := f.pause(ctx); err != nil {
 				return err
 			}
 		}
-		if err := pub.Publish(ctx, topic, payload); err != nil {
+		var err error
+		if f.payload != nil || f.pause != nil {
+			err = pub.Publish(ctx, topic, payload)
+		} else if err = out.Check(topic, payload); err == nil { // so that a bad line spoils no others
+			batch = append(batch, pubsub.Message{Topic: topic, Payload: payload})
+		}
+		if err != nil {
 			return err
 		}
 		if sent++; sent == f.count || f.count == 0 && f.payload != nil {
@@ -103,7 +117,7 @@ func (f feed) publish(ctx context.Context, pub *pubsub.Publisher) (err error) {
 		err = send(f.topic, f.payload)
 	}
 	if f.payload == nil {
-		err = textio.EachLine(os.Stdin, f.lines.limit, f.lines.parser(send))
+		err = textio.GatherLines(os.Stdin, f.lines.limit, f.lines.parser(send), flush)
 	}
 	if errors.Is(err, errEnough) {
 		return nil

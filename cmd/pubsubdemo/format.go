@@ -13,24 +13,14 @@ import (
 type format func(dst []byte, m pubsub.Message) []byte
 
 func newFormat(name string, body filter.Format, terminal bool) (format, error) {
-	// The head is the topic and the separator, as server would read them back.
-	var topic string
-	var head []byte
-	appendHead := func(dst []byte, m pubsub.Message) []byte {
-		if m.Topic == "" {
-			if prefix, _ := body.Prefix("", m.Payload); !prefix.HasSep {
-				return dst
-			}
-		}
-		if head == nil || m.Topic != topic {
-			topic, head = m.Topic, textio.AppendLine(head[:0], append([]byte(m.Topic), body.Sep), terminal)
-		}
-		return append(dst, head...)
-	}
 	switch name {
 	case "text":
 		return func(dst []byte, m pubsub.Message) []byte {
-			return append(textio.AppendLine(appendHead(dst, m), m.Payload, terminal), '\n')
+			start := len(dst)
+			if dst = append(dst, m.Topic...); body.Join(m.Topic, m.Payload).HasSep { // as server would read it back
+				dst = append(dst, body.Sep)
+			}
+			return append(textio.Escape(append(dst, m.Payload...), start, terminal), '\n')
 		}, nil
 	case "hex":
 		return newHex(hexDelimiter(body), terminal), nil

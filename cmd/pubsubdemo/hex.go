@@ -24,15 +24,10 @@ func hexDelimiter(body filter.Format) byte {
 }
 
 func newHex(delimiter byte, terminal bool) format {
-	var topic string
 	tail := textio.AppendLine(nil, []byte{delimiter}, terminal)
-	head := bytes.Clone(tail)
 	return func(dst []byte, m pubsub.Message) []byte {
 		if m.Topic != "" || len(m.Payload) == 0 { // an empty message must not be a blank line
-			if m.Topic != topic {
-				topic, head = m.Topic, append(appendTopic(head[:0], m.Topic, terminal), tail...)
-			}
-			dst = append(dst, head...)
+			dst = append(appendTopic(dst, m.Topic, terminal), tail...)
 		}
 		return append(hex.AppendEncode(dst, m.Payload), '\n')
 	}
@@ -46,7 +41,7 @@ func appendTopic(dst []byte, topic string, terminal bool) []byte {
 			dst, topic = append(dst, quoted[1:len(quoted)-1]...), topic[size:]
 		}
 	}
-	return textio.AppendLine(dst, []byte(strings.ReplaceAll(topic, `\`, `\\`)), terminal)
+	return textio.Escape(append(dst, strings.ReplaceAll(topic, `\`, `\\`)...), len(dst), terminal)
 }
 
 func unescape(text string) (string, error) {

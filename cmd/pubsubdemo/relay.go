@@ -87,15 +87,20 @@ func (r *relay) awaitUseless(ctx context.Context) bool {
 }
 
 func (r *relay) pass(ctx context.Context) error {
+	var batch []pubsub.Message
+	gather := func(_ *pubsub.Peer, topic, payload []byte) (int64, error) {
+		batch = append(batch, pubsub.Message{Topic: r.topics.Of(topic), Payload: payload})
+		if r.relayed++; r.live { // counted even if publishing fails, so that it is known to be untaken
+			return 0, nil
+		}
+		return r.relayed, nil
+	}
+	publish := func() error {
+		defer func() { batch = batch[:0] }()
+		return r.pub.PublishBatch(ctx, batch)
+	}
 	for {
-		err := r.tickets.Scan(ctx, func(_ *pubsub.Peer, topic, payload []byte) (int64, error) {
-			r.relayed++ // even if this fails, so that the message is known to be untaken
-			err := r.pub.Publish(ctx, r.topics.Of(topic), payload)
-			if r.live {
-				return 0, err
-			}
-			return r.relayed, err
-		})
+		err := r.tickets.Scan(ctx, gather, publish)
 		if !errors.Is(err, pubsub.ErrGap) {
 			return err
 		}

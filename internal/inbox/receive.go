@@ -120,14 +120,17 @@ func (h *Hand[P]) renew(ctx context.Context) error {
 // Last returns the peer and the number of the message that the loop is at.
 func (h *Hand[P]) Last() (P, int64) { return h.label, h.cards[h.now].seq }
 
-// More reports whether the next message is at hand, so that the loop won't wait for it.
-func (h *Hand[P]) More() bool { return h.now+1 < len(h.cards) }
-
-// Scan lends each message to f, without the lock, so f may use the inbox. It
-// returns f's error or else its own.
-func (h *Hand[P]) Scan(ctx context.Context, f func(topic, payload []byte) error) (theirs, ours error) {
+// Scan lends each message to f, without the lock, so f may use the inbox. Unless pause
+// is nil, the loans last until it has been called, which is before any wait. Scan
+// returns their error or else its own.
+func (h *Hand[P]) Scan(ctx context.Context, f func(topic, payload []byte) error, pause func() error) (theirs, ours error) {
 	for {
 		if ctx.Err() != nil || !h.claim() {
+			if pause != nil {
+				if err := pause(); err != nil {
+					return err, nil
+				}
+			}
 			if err := h.renew(ctx); err != nil {
 				return nil, err
 			}

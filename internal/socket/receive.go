@@ -27,12 +27,12 @@ func (s *Socket) Loop(loop func(*Hand)) {
 
 // Scan lends each message to f, which may use the socket.
 func (s *Socket) Scan(ctx context.Context, f func(topic, payload []byte) error) (err error) {
-	s.Loop(func(h *Hand) { err = s.scan(ctx, h, f) })
+	s.Loop(func(h *Hand) { err = s.scan(ctx, h, f, nil) })
 	return err
 }
 
-func (s *Socket) scan(ctx context.Context, h *Hand, f func(topic, payload []byte) error) error {
-	theirs, ours := h.Scan(ctx, f)
+func (s *Socket) scan(ctx context.Context, h *Hand, f func(topic, payload []byte) error, pause func() error) error {
+	theirs, ours := h.Scan(ctx, f, pause)
 	if ours == nil || Finished(ours) {
 		return theirs
 	}

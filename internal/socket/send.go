@@ -1,6 +1,7 @@
 package socket
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -14,19 +15,25 @@ func (s *Socket) Send(ctx context.Context, topic string, payload []byte) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	prefix := s.header
-	if f := s.cfg.Format; !s.isPair() {
-		if prefix = f.Join(topic, payload); !f.Allows(topic) {
-			return f.Check(topic)
-		}
+	prefix, f := s.header, s.cfg.Format
+	if !s.isPair() {
+		prefix = f.Join(topic, payload)
 	}
-	if size := prefix.Len() + len(payload); size > s.cfg.MaxSize {
-		return wire.TooLarge(uint64(size), s.cfg.MaxSize)
+	if prefix.Len()+len(payload) > s.cfg.MaxSize || !f.Allows(topic) {
+		return s.Check(topic, payload)
 	}
 	if err := s.out.Append(ctx, prefix, payload); err != nil {
 		return s.Explain(err)
 	}
 	return nil
+}
+
+// Check returns why a message can't be sent, if it can't.
+func (s *Socket) Check(topic string, payload []byte) error {
+	if size := s.header.Len() + s.cfg.Format.Join(topic, payload).Len() + len(payload); size > s.cfg.MaxSize {
+		return cmp.Or(s.cfg.Format.Check(topic), wire.TooLarge(uint64(size), s.cfg.MaxSize))
+	}
+	return s.cfg.Format.Check(topic)
 }
 
 // SendAll lets fill put count messages with bodies of so many bytes, which the caller

@@ -35,31 +35,44 @@ func (s *Socket) Tickets(grain int64) *Tickets {
 	return &Tickets{s: s, grain: grain}
 }
 
-// Scan is Socket.Scan with an f that returns each message's mark, which must
-// not fall.
-func (t *Tickets) Scan(ctx context.Context, f func(from *transport.Peer, topic, payload []byte) (mark int64, err error)) (err error) {
+// Scan is Socket.Scan with an f that returns each message's mark, which must not
+// fall. Unless flush is nil, f may just gather messages, which stay valid for it. It is
+// called after a few hundred at most, before any wait, and at the end.
+func (t *Tickets) Scan(ctx context.Context, f func(from *transport.Peer, topic, payload []byte) (mark int64, err error), flush func() error) (err error) {
+	var fresh []ticket
+	issue := func() (err error) {
+		if len(fresh) > 0 && flush != nil {
+			err = flush()
+		}
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		for _, next := range fresh {
+			t.queue = t.extend(t.queue, next)
+		}
+		fresh = fresh[:0]
+		t.redeem()
+		return err
+	}
 	t.s.Loop(func(h *Hand) {
 		err = t.s.scan(ctx, h, func(topic, payload []byte) error {
 			from, seq := h.Last()
 			mark, err := f(from.Peer, topic, payload)
-			t.add(ticket{from, seq, seq, mark, mark})
+			if fresh = t.extend(fresh, ticket{from, seq, seq, mark, mark}); flush == nil {
+				_ = issue() // it has nothing to flush
+			}
 			return err
-		})
+		}, issue)
+		err = cmp.Or(issue(), err)
 	})
 	return err
 }
 
-func (t *Tickets) add(next ticket) {
-	t.mu.Lock()
-	if n := len(t.queue) - 1; n >= 0 && t.queue[n].from == next.from && next.mark-t.queue[n].open < cmp.Or(t.grain, 1024) {
-		t.queue[n].seq, t.queue[n].mark = next.seq, next.mark
-	} else {
-		t.queue = append(t.queue, next)
+func (t *Tickets) extend(queue []ticket, next ticket) []ticket {
+	if n := len(queue) - 1; n >= 0 && queue[n].from == next.from && next.mark-queue[n].open < cmp.Or(t.grain, 1024) {
+		queue[n].seq, queue[n].mark = next.seq, next.mark
+		return queue
 	}
-	if next.mark <= t.reached {
-		t.redeem()
-	}
-	t.mu.Unlock()
+	return append(queue, next)
 }
 
 // Reach says how far the work has come. Even if that is no further, it shows

@@ -11,10 +11,16 @@ import (
 // AppendLine appends b so that it stays on one line. For a terminal it also
 // escapes whatever else could move the cursor or disguise the text.
 func AppendLine(dst, b []byte, terminal bool) []byte {
+	return Escape(append(dst, b...), len(dst), terminal)
+}
+
+// Escape is AppendLine for what dst has from start on.
+func Escape(dst []byte, start int, terminal bool) []byte {
+	b := dst[start:]
 	if !terminal && bytes.IndexByte(b, '\n') < 0 && bytes.IndexByte(b, '\r') < 0 {
-		return append(dst, b...)
+		return dst
 	}
-	for len(b) > 0 {
+	for dst, b = dst[:start], bytes.Clone(b); len(b) > 0; {
 		r, size := utf8.DecodeRune(b)
 		switch {
 		case terminal && r == utf8.RuneError && size == 1:

@@ -34,6 +34,14 @@ func (e *LineError) Unwrap() error { return e.Err }
 // are. A mark that starts a later line, as in files joined by cat, is dropped too.
 // An error, from f too, is a [LineError].
 func EachLine(r io.Reader, limit int, f func(line []byte) error) error {
+	return GatherLines(r, limit, f, func() error { return nil })
+}
+
+// GatherLines is EachLine for an f that gathers lines, which stay valid until flush.
+// That is called after a few hundred at most, before any wait for input, and at the
+// end. Its error is that of the first of its lines.
+func GatherLines(r io.Reader, limit int, f func(line []byte) error, flush func() error) error {
+	const most = 256
 	in := bufio.NewReaderSize(r, lineBuffer)
 	// The decoder waits for three bytes, which would hold up a short first line
 	// of a live stream.
@@ -41,9 +49,27 @@ func EachLine(r io.Reader, limit int, f func(line []byte) error) error {
 		in = bufio.NewReaderSize(transform.NewReader(in, unicode.BOMOverride(transform.Nop)), lineBuffer)
 	}
 	var long []byte
+	first, whole := 1, 0 // the first line since the last flush; the buffered bytes of whole lines
+	end := func(err error) error {
+		if failed := flush(); failed != nil {
+			return &LineError{first, failed}
+		}
+		return err
+	}
 	for number, more := 1, true; more; number++ {
+		if whole == 0 || number-first == most {
+			if err := end(nil); err != nil {
+				return err
+			}
+			first = number
+		}
 		line, err := in.ReadSlice('\n')
+		if whole -= len(line); whole < 0 {
+			buffered, _ := in.Peek(in.Buffered()) // it has that much
+			whole = bytes.LastIndexByte(buffered, '\n') + 1
+		}
 		if err != nil {
+			whole = 0
 			for long = append(long[:0], line...); errors.Is(err, bufio.ErrBufferFull) && len(long) <= limit+len(utf8Mark+"\r"); long = append(long, line...) {
 				line, err = in.ReadSlice('\n')
 			}
@@ -58,7 +84,7 @@ func EachLine(r io.Reader, limit int, f func(line []byte) error) error {
 		}
 		if len(line) > 0 && line[0] >= MarkStart && err == nil {
 			if line, err = dropMarks(line); len(line) == 0 && err == nil {
-				return nil // the last file has nothing but its mark
+				return end(nil) // the last file has nothing but its mark
 			}
 		}
 		switch line = chop(chop(line, '\n'), '\r'); {
@@ -71,10 +97,10 @@ func EachLine(r io.Reader, limit int, f func(line []byte) error) error {
 			err = f(line)
 		}
 		if err != nil {
-			return &LineError{number, err}
+			return end(&LineError{number, err})
 		}
 	}
-	return nil
+	return end(nil)
 }
 
 func errTooLong(limit int) error {
