@@ -193,7 +193,7 @@ func restRows() []row {
 		return feed("tcp", 1).by("ours", name, func(j *job) { j.API, j.Count = "Messages", count })
 	}
 	idle := work("pubsub", "tcp", 0, 2000).by("idle", "2,000 idle peers", func(j *job) { j.Count, j.Interval = 1, 5*time.Second })
-	idle.solo = true
+	sharing := idle.job.by("idle", "32 idle peers on ipc", func(j *job) { j.URL, j.Subscribers = "ipc", 32 })
 	return []row{
 		{
 			name: "memory", title: "Memory in a burst of the feed: the larger process, and both processes' allocations a message", metrics: []string{"MiB", "allocs"},
@@ -201,7 +201,7 @@ func restRows() []row {
 			targets:    []target{{"50 M messages", "", "allocs", 0.01}, {"50 M messages", "", "MiB", 64}, {"50 M messages", "5 M messages", "MiB", 1.25}},
 		},
 		{
-			name: "idle", title: "An idle publisher", metrics: []string{"KiB/peer", "cpu%"}, contenders: []contender{idle},
+			name: "idle", title: "An idle publisher", metrics: []string{"KiB/peer", "cpu%"}, contenders: alone(idle, sharing),
 			targets: []target{{idle.name, "", "KiB/peer", 32}, {idle.name, "", "cpu%", 2}},
 		},
 	}

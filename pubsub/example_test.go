@@ -73,3 +73,28 @@ func check(err error) {
 		log.Fatal(err)
 	}
 }
+
+func ExamplePublisher_PublishBatch() {
+	ctx := context.Background()
+	pub, err := pubsub.NewPublisher(ctx, "mem://batches")
+	check(err)
+	sub, err := pubsub.NewSubscriber(ctx, "mem://batches", "md.fx.*")
+	check(err)
+	defer sub.Close()
+	check(pub.PublishBatch(ctx, []pubsub.Message{
+		{Topic: "md.fx.EURUSD", Payload: []byte("1.08")},
+		{Topic: "md.eq.SAP", Payload: []byte("231")},
+		{Topic: "md.fx.USDJPY", Payload: []byte("151")},
+	}))
+	check(pub.Close())
+
+	batch := make([]pubsub.Message, 100)
+	n, err := sub.RecvBatch(ctx, batch)
+	check(err)
+	for _, m := range batch[:n] {
+		fmt.Printf("%d %s %s\n", m.Seq, m.Topic, m.Payload)
+	}
+	// Output:
+	// 1 md.fx.EURUSD 1.08
+	// 3 md.fx.USDJPY 151
+}

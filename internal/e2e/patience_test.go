@@ -72,47 +72,48 @@ func TestAProxyClosesAnIdleWebSocket(t *testing.T) {
 }
 
 func TestAStoppedPublisherIsNoticedAndResumes(t *testing.T) {
-	t.Parallel()
-	url := URL(t, "tcp")
-	r, log := pipe(t)
-	server := startWith(t, r, nil, "pubsubdemo server --url %s", url)
-	cfg := pubsub.Config{Link: Link()}
-	cfg.StallTimeout = time.Second
-	sub, err := cfg.NewSubscriber(Context(t), url)
-	OK(t, err)
-	defer sub.Close()
-	next := func(want string) {
-		t.Helper()
-		if m, err := sub.Recv(Context(t)); err != nil || string(m.Payload) != want {
-			t.Fatalf("got %+v, %v; want %s", m, err, want)
+	Each(t, []string{"tcp", "ipc"}, func(t *testing.T, url string) {
+		r, log := pipe(t)
+		server := startWith(t, r, nil, "pubsubdemo server --url %s", url)
+		cfg := pubsub.Config{Link: Link()}
+		cfg.StallTimeout = time.Second
+		sub, err := cfg.NewSubscriber(Context(t), url)
+		OK(t, err)
+		defer sub.Close()
+		next := func(want string) {
+			t.Helper()
+			if m, err := sub.Recv(Context(t)); err != nil || string(m.Payload) != want {
+				t.Fatalf("got %+v, %v; want %s", m, err, want)
+			}
 		}
-	}
-	Write(t, log, []byte("t|before\n"))
-	next("before")
-	OK(t, server.Process.Signal(syscall.SIGSTOP))
-	if _, err = sub.Recv(Context(t)); !errors.Is(err, pubsub.ErrGap) || len(sub.Stats().Peers) != 0 {
-		t.Fatalf("got %v; stats %+v", err, sub.Stats())
-	}
-	Mentions(t, err, "silent")
-	Write(t, log, []byte("t|after\n"))
-	OK(t, server.Process.Signal(syscall.SIGCONT))
-	next("after")
+		Write(t, log, []byte("t|before\n"))
+		next("before")
+		OK(t, server.Process.Signal(syscall.SIGSTOP))
+		if _, err = sub.Recv(Context(t)); !errors.Is(err, pubsub.ErrGap) || len(sub.Stats().Peers) != 0 {
+			t.Fatalf("got %v; stats %+v", err, sub.Stats())
+		}
+		Mentions(t, err, "silent")
+		Write(t, log, []byte("t|after\n"))
+		OK(t, server.Process.Signal(syscall.SIGCONT))
+		next("after")
+	})
 }
 
 func TestALoneStoppedClientIsWaitedFor(t *testing.T) {
-	t.Parallel()
-	url, input := URL(t, "tcp"), numbered(50_000, padding)
-	r, log := pipe(t)
-	server := startWith(t, r, nil, "pubsubdemo server --url %s --verbose", url)
-	client := start(t, "pubsubdemo client --url %s --until-close", url)
-	server.Err.Await(t, "connected")
-	OK(t, client.Process.Signal(syscall.SIGSTOP))
-	Go(t, func() error { _, err := io.WriteString(log, input); return errors.Join(err, log.Close()) })
-	server.Err.Await(t, "silent")
-	OK(t, client.Process.Signal(syscall.SIGCONT))
-	server.Exits(t, 0)
-	client.Exits(t, 0)
-	sameLines(t, &client.Out, input)
+	Each(t, []string{"tcp", "ipc"}, func(t *testing.T, url string) {
+		input := numbered(50_000, padding)
+		r, log := pipe(t)
+		server := startWith(t, r, nil, "pubsubdemo server --url %s --verbose", url)
+		client := start(t, "pubsubdemo client --url %s --until-close", url)
+		server.Err.Await(t, "connected")
+		OK(t, client.Process.Signal(syscall.SIGSTOP))
+		Go(t, func() error { _, err := io.WriteString(log, input); return errors.Join(err, log.Close()) })
+		server.Err.Await(t, "silent")
+		OK(t, client.Process.Signal(syscall.SIGCONT))
+		server.Exits(t, 0)
+		client.Exits(t, 0)
+		sameLines(t, &client.Out, input)
+	})
 }
 
 func TestAFullDiskIsNoDelivery(t *testing.T) {

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,7 +21,7 @@ import (
 )
 
 // The roles are programs that a test can kill. The test binary plays them.
-var roles = map[string]func(args []string) error{"proxy": proxy, "workers": consume, "batch": consume}
+var roles = map[string]func(args []string) error{"proxy": proxy, "workers": consume, "batch": consume, "source": source, "sink": sink}
 
 func play(t *testing.T, stdout io.Writer, role string, args ...string) *Process {
 	cmd := exec.CommandContext(t.Context(), os.Args[0], args...)
@@ -78,4 +79,31 @@ func consume(args []string) error {
 		}
 	}
 	return nil
+}
+
+// source publishes numbered messages of mixed sizes for ever. Their numbers are their Seq.
+func source(args []string) error {
+	ctx := context.Background()
+	pub, err := pubsub.Config{Link: Link(), Backlog: true}.NewPublisher(ctx, args[0])
+	for n := 1; err == nil; n++ {
+		err = pub.Publish(ctx, "n", Payload(n, MixedSize(n)))
+	}
+	return err
+}
+
+// sink checks what a source sends, and prints each number.
+func sink(args []string) error {
+	ctx := context.Background()
+	sub, err := pubsub.Config{Link: Link()}.NewSubscriber(ctx, args[0])
+	if err != nil {
+		return err
+	}
+	return sub.Scan(ctx, func(_, payload []byte) error {
+		n, err := Number(payload)
+		if err = cmp.Or(err, Is(payload, n, MixedSize(n))); err != nil {
+			n = -1
+		}
+		fmt.Println(n)
+		return err
+	})
 }

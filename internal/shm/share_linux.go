@@ -48,7 +48,10 @@ const regionSize = int(unsafe.Sizeof(region{}))
 // Sealed so, the file can't shrink under a mapping, which would be a SIGBUS.
 const seals = unix.F_SEAL_SHRINK | unix.F_SEAL_GROW | unix.F_SEAL_SEAL
 
-var mapped atomic.Int32
+var (
+	mapped       atomic.Int32
+	mmap, munmap = unix.Mmap, unix.Munmap // watched in tests
+)
 
 // share is Agree, unless it has not tried, because the peer is another user's.
 func share(kernel *netconn.Conn, dialled bool, limit int) (_ wire.Stream, tried bool, err error) {
@@ -124,9 +127,9 @@ func attach(fd int) *wire.Buffer {
 		return nil
 	}
 	if mapped.Add(1) <= MaxLinks.Load() {
-		if memory, err := unix.Mmap(fd, 0, regionSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED); err == nil {
+		if memory, err := mmap(fd, 0, regionSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED); err == nil {
 			return wire.Borrow(memory, func() {
-				_ = unix.Munmap(memory) // it has no reason to fail
+				_ = munmap(memory) // it has no reason to fail
 				mapped.Add(-1)
 			})
 		}

@@ -31,7 +31,7 @@ type stream struct {
 	reader
 	writer
 
-	gone   atomic.Bool     // the socket has ended
+	gone   atomic.Bool     // nothing will wake this end any more
 	ctx    context.Context // ends with Close; its cause is for Read
 	cancel context.CancelCauseFunc
 	once   sync.Once
@@ -58,8 +58,7 @@ func newStream(kernel *netconn.Conn, socket *net.UnixConn, memory *wire.Buffer, 
 	return s
 }
 
-// listen passes the peer's wake-ups on, until the socket ends. Without the
-// deadline of a handshake or of a parked connection, that is the peer's end.
+// listen passes the peer's wake-ups on, until reading the socket fails.
 func (s *stream) listen() {
 	for buf := make([]byte, 64); !s.gone.Load(); {
 		if _, err := s.kernel.Conn.Read(buf); err != nil {

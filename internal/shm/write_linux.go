@@ -34,12 +34,12 @@ func (s *stream) Write(run wire.Run) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	for data := run.Data; len(data) > 0; {
-		if s.ctx.Err() != nil || s.gone.Load() {
-			return net.ErrClosed
-		}
-		if part := data[:min(len(data), chunkSize)]; s.put(part) {
+		switch part := data[:min(len(data), chunkSize)]; {
+		case s.ctx.Err() == nil && s.put(part):
 			data = data[len(part):]
-		} else {
+		case s.ctx.Err() != nil || s.gone.Load():
+			return net.ErrClosed
+		default:
 			s.sleep(&s.out.writerSleeps, s.room, func() bool { return s.out.freed.Load() != 0 })
 		}
 	}
@@ -68,18 +68,24 @@ func (s *stream) put(data []byte) bool {
 		if !fits || s.free&0b11 != 0 {
 			next := bits.TrailingZeros64(s.free)
 			s.out.state[next].Store(0)
-			s.out.state[s.current].Store(uint64(s.fill) | uint64(next+1)<<32)
+			s.announce(uint64(s.fill) | uint64(next+1)<<32)
 			s.current, s.fill, s.free = next, 0, s.free&^(1<<next)
 		}
 	}
 	if s.local {
 		order.Add(1)
 	}
-	s.fill += copy(s.output[s.current][s.fill:], data)
-	s.out.state[s.current].Store(uint64(s.fill))
+	s.announce(uint64(s.fill + copy(s.output[s.current][s.fill:], data)))
+	s.fill += len(data)
 	s.written.Add(int64(len(data)))
 	s.wake(&s.out.readerSleeps)
 	return true
+}
+
+func (s *stream) announce(state uint64) {
+	if s.out.state[s.current].Swap(state) != uint64(s.fill) {
+		s.cancel(wire.ErrScribbled)
+	}
 }
 
 // reclaim takes the chunks that the reader has given back, and reports whether it had them.
