@@ -120,7 +120,8 @@ func feedRows() []row {
 	rows := []row{
 		rate("feed", "The feed", slices.Concat(j.batched("Scan", "RecvBatch"), j.ours("Scan", "Messages", "Recv")), j.peers(field[:len(field)-1]...),
 			atLeast("PublishBatch to Scan", 7, "libzmq"), atLeast("Scan", 5, "libzmq"), atLeast("Messages", 3, "libzmq")),
-		rate("patterns", "The feed under a mix of exact and prefix patterns, beside one prefix", []contender{mixed("Scan"), mixed("Messages")}, j.ours("Scan", "Messages"),
+		rate("patterns", "The feed under a mix of exact and prefix patterns, beside one prefix", []contender{mixed("Scan"), mixed("Messages")}, append(j.ours("Scan", "Messages"), j.peers("libzmq")...),
+			atLeast("Scan, mixed patterns", 0.85*5, "libzmq"), atLeast("Messages, mixed patterns", 0.85*3, "libzmq"),
 			atLeast("Scan, mixed patterns", 0.85, "Scan"), atLeast("Messages, mixed patterns", 0.85, "Messages")),
 		rate("scale", "The feed with more of everything, through Messages", []contender{
 			messages.by("ours", "10,000 patterns", func(j *job) { j.Patterns = 10_000 }),

@@ -23,6 +23,20 @@ type Format struct {
 // Allows reports whether the format can carry a topic.
 func (f Format) Allows(topic string) bool { return f.Raw || strings.IndexByte(topic, f.Sep) < 0 }
 
+// Simple reports that Prefix would just put the separator after a topic, if that is so
+// short that a loop beats a search. False proves nothing.
+func (f Format) Simple(topic string) bool {
+	if len(topic) > 6 || topic == "" || f.Raw {
+		return false
+	}
+	for i := range len(topic) {
+		if topic[i] == f.Sep {
+			return false
+		}
+	}
+	return true
+}
+
 // Check is Allows with an error.
 func (f Format) Check(topic string) error {
 	if f.Allows(topic) {

@@ -52,8 +52,11 @@ func TestSieveAgainstANaiveModel(t *testing.T) {
 			},
 			"receive": func(t *rapid.T) {
 				for _, body := range rapid.SliceOf(rapid.StringMatching(`(aaaaaaa){0,5}[ab|*}]{0,4}(aaaaaaa[b|]{0,2}){0,5}`)).Draw(t, "bodies") {
-					at := sieve.Format.Find([]byte(body))
-					wanted := sieve.SurelyWants([]byte(body), at) || sieve.Wants([]byte(body), at)
+					at, wanted := sieve.Repeats([]byte(body))
+					if !wanted {
+						at = sieve.Format.Find([]byte(body))
+						wanted = sieve.SurelyWants([]byte(body), at) || sieve.Wants([]byte(body), at)
+					}
 					topic, payload, split := strings.Cut(body, "|")
 					if raw || !split {
 						topic, payload = "", body

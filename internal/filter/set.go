@@ -12,6 +12,7 @@ type Set struct {
 	prefixes texts
 	groups   []group // by ascending length
 	first    group   // a copy, if there is one
+	recent   group   // a topic with its separator that is known to match
 }
 
 // A group sums up the prefixes of one length by the bits that their last words
@@ -59,7 +60,7 @@ func (s *Set) Add(p Pattern) {
 
 // Remove removes p, if it is there.
 func (s *Set) Remove(p Pattern) {
-	if !s.textsOf(p).remove(p.Text) || !p.Prefix {
+	if s.recent = (group{}); !s.textsOf(p).remove(p.Text) || !p.Prefix {
 		return
 	}
 	i, _ := s.groupOf(p)

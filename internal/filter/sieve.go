@@ -10,6 +10,13 @@ type Sieve struct {
 	FirstUnwanted []byte
 }
 
+// Repeats reports that a body is wanted because it has the last wanted one's topic, if
+// that was shorter than a word. It spares such topics the search. False proves nothing.
+func (s *Sieve) Repeats(body []byte) (separator int, wanted bool) {
+	g := &s.recent
+	return g.length, len(body) >= 8 && binary.LittleEndian.Uint64(body)&g.mask == g.word && g.sure
+}
+
 // Wants reports whether the set wants a body, given what Format.Find says of it.
 func (s *Sieve) Wants(body []byte, separator int) bool {
 	stem := separator // what prefixes apply to
@@ -17,6 +24,10 @@ func (s *Sieve) Wants(body []byte, separator int) bool {
 		stem = len(body)
 	}
 	if s.exact.has(body, max(separator, 0)) || len(s.groups) > 0 && s.shortest(body, stem) >= 0 {
+		if uint(separator) < 8 || s.Format.Raw && s.WantsAll() {
+			mask := uint64(1)<<(8*(separator+1)) - 1
+			s.recent = group{length: separator, word: padded(body) & mask, mask: mask, sure: true}
+		}
 		return true
 	}
 	if s.FirstUnwanted == nil {
@@ -26,8 +37,8 @@ func (s *Sieve) Wants(body []byte, separator int) bool {
 }
 
 // SurelyWants is the part of Wants that can be inlined, which knows only of a lone
-// shortest prefix of up to eight bytes. False proves nothing.
+// shortest prefix of up to eight bytes, and of longer topics. False proves nothing.
 func (s *Sieve) SurelyWants(body []byte, separator int) bool {
 	g := &s.first
-	return len(body) >= 8 && binary.LittleEndian.Uint64(body)&g.mask == g.word && uint(separator) >= uint(g.length) && g.sure
+	return len(body) >= 8 && binary.LittleEndian.Uint64(body)&g.mask == g.word && g.sure && separator >= 8
 }

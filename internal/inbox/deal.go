@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/mangrove-sp/mangrove/internal/filter"
+	"github.com/mangrove-sp/mangrove/internal/intern"
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
 
@@ -18,11 +19,14 @@ import (
 
 const mostCards = 256
 
-// A card is a wanted message, by its offsets in a run.
+// A card is a wanted message.
 type card struct {
-	start, topicEnd, payload uint32
-	spot
+	intern.Parts
+	unwanted uint32
+	seq      int64
 }
+
+func (c *card) spot() spot { return spot{c.End, c.unwanted, c.seq} }
 
 // A spot lies between two frames of a run.
 type spot struct {
@@ -61,10 +65,15 @@ func (w *walk) sort(sieve *filter.Sieve, cards []card, most, stop int) []card {
 		}
 		start := len(w.run) - len(body)
 		at, body = start+int(size), body[:size]
-		if separator := sieve.Format.Find(body); sieve.SurelyWants(body, separator) || sieve.Wants(body, separator) {
+		separator, wanted := sieve.Repeats(body)
+		if !wanted {
+			separator = sieve.Format.Find(body)
+			wanted = sieve.SurelyWants(body, separator) || sieve.Wants(body, separator)
+		}
+		if wanted {
 			c := &cards[n]
-			c.start, c.topicEnd, c.payload = uint32(start), uint32(start+max(separator, 0)), uint32(start+separator+1)
-			c.end, c.unwanted, c.seq = uint32(at), w.unwanted, w.seq
+			c.Start, c.TopicEnd, c.Payload = uint32(start), uint32(start+max(separator, 0)), uint32(start+separator+1)
+			c.End, c.unwanted, c.seq = uint32(at), w.unwanted, w.seq
 			n++
 		} else {
 			w.unwanted++
@@ -110,14 +119,14 @@ func (in *Inbox[P]) sortFor(h *Hand[P], tell bool) error {
 	}
 	in.beyond = w.spot
 	if header := uint32(in.cfg.Header); header > 0 {
-		switch short := slices.IndexFunc(h.cards, func(c card) bool { return c.end-c.start < header }); {
+		switch short := slices.IndexFunc(h.cards, func(c card) bool { return c.End-c.Start < header }); {
 		case short == 0:
-			return in.passBad(h.cards[0].spot, errNoHeader, tell)
+			return in.passBad(h.cards[0].spot(), errNoHeader, tell)
 		case short > 0:
-			h.cards, in.beyond = h.cards[:short], h.cards[short-1].spot
+			h.cards, in.beyond = h.cards[:short], h.cards[short-1].spot()
 		}
 		for i := range h.cards {
-			h.cards[i].payload += header
+			h.cards[i].Payload += header
 		}
 	}
 	if len(h.cards) == 0 {
@@ -173,6 +182,6 @@ func (in *Inbox[P]) book(h *Hand[P], claims int) {
 	if in.booked, h.seq = claims, h.cards[last-1].seq; claims > last {
 		in.reach(in.beyond)
 	} else {
-		in.reach(h.cards[last-1].spot)
+		in.reach(h.cards[last-1].spot())
 	}
 }

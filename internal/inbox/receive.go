@@ -22,9 +22,8 @@ type Hand[P any] struct {
 	claims atomic.Int32
 	played int // takes the place of claims in the inbox's own hand, which has the lock
 
-	now      int // the card that the loop is at
-	payloads intern.Payloads
-	topics   intern.Strings
+	now    int // the card that the loop is at
+	copies intern.Messages
 
 	// The lock guards the rest.
 	quota  int // cards in the next deal
@@ -136,7 +135,7 @@ func (h *Hand[P]) Scan(ctx context.Context, f func(topic, payload []byte) error,
 			}
 		}
 		c := &h.cards[h.now]
-		if err := f(h.run[c.start:c.topicEnd:c.topicEnd], h.run[c.payload:c.end:c.end]); err != nil {
+		if err := f(h.run[c.Start:c.TopicEnd:c.TopicEnd], h.run[c.Payload:c.End:c.End]); err != nil {
 			return err, nil
 		}
 	}
@@ -150,14 +149,7 @@ func (h *Hand[P]) Recv(ctx context.Context) (topic string, payload []byte, from 
 			return "", nil, from, 0, err
 		}
 	}
-	topic, payload = h.keep(h.now)
-	return topic, payload, h.label, h.cards[h.now].seq, nil
-}
-
-func (h *Hand[P]) keep(i int) (topic string, payload []byte) {
-	c := &h.cards[i]
-	if c.topicEnd > c.start {
-		topic = h.topics.Start(h.run[c.start:], int(c.topicEnd-c.start))
-	}
-	return topic, h.payloads.Start(h.run[c.payload:], int(c.end-c.payload))
+	c := &h.cards[h.now]
+	topic, payload = h.copies.Of(h.run, c.Parts)
+	return topic, payload, h.label, c.seq, nil
 }

@@ -31,14 +31,14 @@ func (s *Source[P]) sift(e entry) entry {
 	defer e.Buf.Release()
 	kept, size := entry{last: e.last, sifted: true}, 0
 	for _, c := range *scratch {
-		size += wire.NumberedHead + int(c.end-c.start)
+		size += wire.NumberedHead + int(c.End-c.Start)
 	}
 	if size > 0 {
 		kept.Run = wire.NewRun(size)
 		kept.Head = wire.NumberedHead
 	}
 	for _, c := range *scratch {
-		kept.AddNumbered(c.seq, e.Data[c.start:c.end])
+		kept.AddNumbered(c.seq, e.Data[c.Start:c.End])
 	}
 	return kept
 }

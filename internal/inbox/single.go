@@ -40,7 +40,7 @@ func (in *Inbox[P]) Recv(ctx context.Context) (topic string, payload []byte, fro
 	in.mu.Lock()
 	if err = in.begin(ctx); err == nil {
 		h := &in.shared
-		topic, payload = h.keep(h.played)
+		topic, payload = h.copies.Of(h.run, h.cards[h.played].Parts)
 		from, seq, h.played = h.label, h.cards[h.played].seq, h.played+1
 	}
 	in.mu.Unlock()
@@ -60,7 +60,7 @@ func (in *Inbox[P]) RecvBatch(ctx context.Context, most int, put func(i int, top
 			h.batch = append(h.batch, grip[P]{h.from, h.cards[h.played].seq})
 		}
 		for ; h.played < len(h.cards) && n < most; h.played, n = h.played+1, n+1 {
-			topic, payload := h.keep(h.played)
+			topic, payload := h.copies.Of(h.run, h.cards[h.played].Parts)
 			put(n, topic, payload, h.label, h.cards[h.played].seq)
 		}
 		if more = n < most; more {

@@ -7,25 +7,26 @@ import (
 	"unsafe"
 )
 
-// A block is what is left of an allocation that many copies share.
+// A block is an allocation that many copies share.
 type block struct {
 	bytes []byte
 	used  int
 }
 
-// room returns the unused bytes, which are at least need. Blocks grow up to most,
-// so that a quiet receiver stays small.
-func (b *block) room(need, most int) []byte {
-	if need > len(b.bytes)-b.used {
-		b.bytes, b.used = make([]byte, max(need, min(4*len(b.bytes), most))), 0
+// add copies b. Blocks grow up to most, so that a quiet receiver stays small.
+func (k *block) add(b []byte, most int) []byte {
+	if len(b) > len(k.bytes)-k.used || k.bytes == nil {
+		k.bytes, k.used = make([]byte, max(len(b), 64, min(4*len(k.bytes), most))), 0
 	}
-	return b.bytes[b.used:]
+	free := k.bytes[k.used:]
+	k.used += copy(free, b)
+	return free[:len(b):len(b)]
 }
 
 // What is no longer than these is copied with what follows it, which needs no
-// branch on its length.
+// call, and no branch on its length.
 type (
-	shortText    = [32]byte
+	shortTopic   = [32]byte
 	shortPayload = [128]byte
 )
 
@@ -33,48 +34,46 @@ type (
 // It is not safe for concurrent use. The zero value is ready.
 type Strings struct {
 	block
-	long string // the last text that was not short
+	last string
 }
 
 // Of copies b to a string.
-func (s *Strings) Of(b []byte) string { return s.Start(b, len(b)) }
-
-// Start copies the first n bytes of b to a string.
-func (s *Strings) Start(b []byte, n int) string {
-	const most = 4 << 10
-	long := n > len(shortText{})
-	if long && string(b[:n]) == s.long {
-		return s.long
+func (s *Strings) Of(b []byte) string {
+	if string(b) != s.last {
+		text := s.add(b, 4<<10)
+		s.last = unsafe.String(unsafe.SliceData(text), len(text)) // these bytes never change again
 	}
-	free := s.room(max(n, len(shortText{})), most)
-	if s.used += n; !long && len(b) >= len(shortText{}) {
-		text := shortText(b)
-		*(*shortText)(free) = text
-	} else {
-		copy(free, b[:n])
-	}
-	text := unsafe.String(&free[0], n) // these bytes never change again
-	if long {
-		s.long = text
-	}
-	return text
+	return s.last
 }
 
-// Payloads share blocks of up to 32 KiB, unless they are large. It is not safe for
-// concurrent use. The zero value is ready.
-type Payloads struct{ block }
+// Messages keep their payloads in blocks of up to 32 KiB, unless they are large.
+// It is not safe for concurrent use. The zero value is ready.
+type Messages struct {
+	topics   Strings
+	payloads block
+}
 
-// Start copies the first n bytes of b. Appending to the copy never touches a neighbour.
-func (p *Payloads) Start(b []byte, n int) []byte {
+// Parts are the offsets of a message's topic and payload.
+type Parts struct{ Start, TopicEnd, Payload, End uint32 }
+
+// Of copies a message out of a run. Appending to a payload never touches a neighbour.
+func (m *Messages) Of(run []byte, at Parts) (topic string, payload []byte) {
 	const most = 32 << 10
-	if n > most/8 {
-		return bytes.Clone(b[:n])
+	b, topicEnd, start, end := run[at.Start:], int(at.TopicEnd-at.Start), int(at.Payload-at.Start), int(at.End-at.Start)
+	if t := &m.topics; topicEnd <= len(shortTopic{}) && len(b) >= len(shortTopic{}) && t.used+len(shortTopic{}) <= len(t.bytes) {
+		to, text := (*shortTopic)(t.bytes[t.used:]), shortTopic(b)
+		*to, t.used, topic = text, t.used+topicEnd, unsafe.String(&to[0], topicEnd)
+	} else if topicEnd > 0 {
+		topic = t.Of(b[:topicEnd])
 	}
-	free := p.room(max(n, len(shortPayload{})), most)
-	if p.used += n; n <= len(shortPayload{}) && len(b) >= len(shortPayload{}) {
-		*(*shortPayload)(free) = shortPayload(b)
-	} else {
-		copy(free, b[:n])
+	switch p, size := &m.payloads, end-start; {
+	case size <= len(shortPayload{}) && start+len(shortPayload{}) <= len(b) && p.used+len(shortPayload{}) <= len(p.bytes):
+		to := (*shortPayload)(p.bytes[p.used:])
+		copy(to[:], b[start:start+len(shortPayload{})])
+		p.used += size
+		return topic, to[:size:size]
+	case size <= most/8:
+		return topic, p.add(b[start:end], most)
 	}
-	return free[:n:n]
+	return topic, bytes.Clone(b[start:end])
 }

@@ -15,11 +15,16 @@ func (s *Socket) Send(ctx context.Context, topic string, payload []byte) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	prefix, f := s.header, s.cfg.Format
-	if !s.isPair() {
-		prefix = f.Join(topic, payload)
+	prefix, f := s.header, &s.cfg.Format
+	if f.Simple(topic) || topic != "" && !f.Raw && f.Allows(topic) {
+		prefix = wire.Prefix{Text: topic, Sep: f.Sep, HasSep: true}
+	} else if !s.isPair() {
+		var err error
+		if prefix, err = f.Prefix(topic, payload); err != nil {
+			return err
+		}
 	}
-	if prefix.Len()+len(payload) > s.cfg.MaxSize || !f.Allows(topic) {
+	if prefix.Len()+len(payload) > s.cfg.MaxSize {
 		return s.Check(topic, payload)
 	}
 	if err := s.out.Append(ctx, prefix, payload); err != nil {
