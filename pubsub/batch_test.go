@@ -241,3 +241,21 @@ func TestEveryWayToReceiveAtOnce(t *testing.T) {
 		}
 	})
 }
+
+func TestABusyPublisherKeepsNoGapFromABatch(t *testing.T) {
+	t.Parallel()
+	cfg, url, ctx := config(t), URL(t, "mem"), Context(t)
+	busy, sub := linked(t, cfg, url)
+	other := publisher(t, cfg, url)
+	OK(t, errors.Join(send(t, busy, 0, 10_000, sized(100)), other.BreakLinks(ctx), send(t, other, 0, 1, sized(8))))
+	arrived(t, sub, 10_001)
+	for into, total := make([]pubsub.Message, 1024), 0; ; {
+		n, err := sub.RecvBatch(ctx, into)
+		if total += n; total > 2000 {
+			t.Fatal("the gap is still waiting")
+		} else if err != nil {
+			is(t, err, pubsub.ErrGap)
+			return
+		}
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"time"
 
 	"go.nanomsg.org/mangos/v3"
 
@@ -91,6 +92,20 @@ type Config struct {
 	// bound, the topics that were published least recently are forgotten.
 	RetainBytes int
 
+	// Store is a directory in which a publisher keeps its stream, so that the messages,
+	// their numbers, the places of names, a backlog and retained values outlive the
+	// process. It is made if it is missing. A subscriber that lags reads from disk, and
+	// holds nobody up.
+	Store string
+	// StoreBytes bounds the store, at 1 GiB by default, and StoreAge its messages' age,
+	// by default not at all. At a bound the oldest messages go, and a subscriber that
+	// needs them gets [ErrGap]. Under Backlog none goes that is not taken, and Publish waits.
+	StoreBytes int64
+	StoreAge   time.Duration
+	// Start is where a subscriber begins in each stored stream, unless its Name has a place
+	// there. If that can't be met, it gets [ErrGap] first.
+	Start Start
+
 	// UntilClose ends a subscriber's stream once each endpoint that it dials has
 	// had a publisher and all publishers have left. After the last message, Recv
 	// returns io.EOF, Messages ends and Scan returns nil.
@@ -113,8 +128,12 @@ func (c Config) socket(protocol mangos.ProtocolInfo) (socket.Config, error) {
 	case c.RetainBytes < 0:
 		return sc, errors.New("Config.RetainBytes is negative; a limit can be raised, but not turned off")
 	case protocol == socket.Sub:
-		sc.UntilClose, sc.ManualAck = c.UntilClose, c.ManualAck
+		sc.UntilClose, sc.ManualAck, sc.Start = c.UntilClose, c.ManualAck, socket.Start(c.Start).Wire()
 		return sc, nil
+	}
+	var err error
+	if sc.Store, err = c.store(); err != nil {
+		return sc, err
 	}
 	sc.Backlog, sc.Drop = c.Backlog, c.Drop
 	if c.Drop {
@@ -141,8 +160,8 @@ func (c Config) NewPubSocket() (mangos.Socket, error) { return c.dropIn(socket.P
 func (c Config) NewSubSocket() (mangos.Socket, error) { return c.dropIn(socket.Sub) }
 
 func (c Config) dropIn(protocol mangos.ProtocolInfo) (mangos.Socket, error) {
-	if c.Engine != nil || c.Retain || c.ManualAck {
-		return nil, errors.New("a drop-in socket knows no topics and no Ack, so it can't have an Engine, Retain or ManualAck")
+	if c.Engine != nil || c.Retain || c.ManualAck || c.Store != "" || c.Start != (Start{}) {
+		return nil, errors.New("a drop-in socket knows no topics, gaps or Ack, so it can't have an Engine, Retain, ManualAck, Store or Start")
 	}
 	sc, err := c.socket(protocol)
 	if err != nil {

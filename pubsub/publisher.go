@@ -88,7 +88,7 @@ func (p *Publisher) WaitSubscribers(ctx context.Context, n int) error { return p
 
 // Flush waits until everything published so far has left the send buffer. It
 // returns [ErrLost] if, since the last such report, a subscriber was cut off or
-// an engine failed to send.
+// an engine failed to send. With a Store it waits instead until all is synced to disk.
 func (p *Publisher) Flush(ctx context.Context) error { return p.socket.Flush(ctx) }
 
 // WaitTaken waits until the subscribers' programs have taken everything published
@@ -112,6 +112,9 @@ func (p *Publisher) BreakLinks(ctx context.Context) error {
 // waits until a subscriber has taken it all, or in this process received it. It
 // gives up on a subscriber that takes nothing for StallTimeout, and then returns
 // [ErrLost] with how much was left. Further calls return the same result.
+//
+// With a Store it syncs everything, and serves connected subscribers for StallTimeout
+// at most. What is left is no loss: they get it from the store's next publisher.
 func (p *Publisher) Close() error { return p.Shutdown(context.Background()) }
 
 // Shutdown is Close with a bound of your own: when ctx ends, it breaks the

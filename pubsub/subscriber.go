@@ -110,7 +110,7 @@ func (s *Subscriber) Messages(ctx context.Context) iter.Seq2[Message, error] {
 // Scan calls f for each message until f or the subscriber returns an error,
 // [ErrGap] included, and can then be called again. It is the fastest way to
 // receive because it copies nothing: f must not change topic or payload, nor
-// use them after it returns. That also takes the message, so Scan is refused
+// use them after it returns, when their memory may be gone. That also takes the message, so Scan is refused
 // under ManualAck.
 func (s *Subscriber) Scan(ctx context.Context, f func(topic, payload []byte) error) error {
 	if s.socket.Config().ManualAck {

@@ -74,7 +74,7 @@ func (f feed) cause(ctx context.Context, err error) error {
 // closing, which gives up the rest.
 func (f feed) shortfall(ctx context.Context, pub *pubsub.Publisher) error {
 	s := socket.Of(pub)
-	if !f.isFile() || !s.Config().Backlog {
+	if !f.isFile() || !s.Config().Backlog || s.Stored() {
 		return nil
 	}
 	taken, _ := s.Taken(ctx, -1) // it doesn't wait

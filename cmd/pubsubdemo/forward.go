@@ -10,18 +10,22 @@ import (
 
 	"github.com/mangrove-sp/mangrove/internal/address"
 	"github.com/mangrove-sp/mangrove/internal/command"
+	"github.com/mangrove-sp/mangrove/internal/outbox"
+	"github.com/mangrove-sp/mangrove/internal/socket"
+	"github.com/mangrove-sp/mangrove/pubsub"
 )
 
 func forwardCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "forward",
 		Usage: "relay messages, with back-pressure",
-		Description: `The relay opens --from once it has a subscriber (at once with --drop, --retain
-or a Redis --to).
-It confirms a message upstream once it is taken downstream, and passes on any gap.
+		Description: `The relay opens --from once it has a subscriber (at once with --drop, --retain,
+--store or a Redis --to). It confirms a message upstream once it is taken downstream
+or, with --store, once it is safe on disk. It passes on any gap.
 
    pubsubdemo forward --from tcp://origin:56565 --to 'tcp://*:56566'
    pubsubdemo forward --from tcp://origin:56565 --to 'ws://*:8080' --topic 'price*' --drop --retain
+   pubsubdemo forward --from 'tcp://*:56565' --from-listen --to 'tcp://*:56566' --store hub
    pubsubdemo forward --from redis://localhost:6379 --to ipc:///tmp/feed.sock`,
 		Flags: withCommonFlags(slices.Concat([]cli.Flag{
 			&cli.StringSliceFlag{Name: "from", Usage: "`URL` of a publisher to dial", KeepSpace: true},
@@ -60,10 +64,14 @@ func forward(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	if downstream.Backlog {
+	stored := socket.Of(pub).Stored()
+	if socket.Of(pub).Crashed() { // its subscribers will go on as if nothing had happened
+		s.Start = pubsub.Start(socket.StartAt(outbox.Unbroken, 0))
+	}
+	if downstream.Backlog && !stored {
 		err = command.Await(ctx, "a subscriber on "+pub.Addr(), 0, func(ctx context.Context) error { return pub.WaitSubscribers(ctx, 1) })
 	}
-	r := relay{pub: pub, live: isLive(c)}
+	r := relay{pub: pub, live: isLive(c) && !stored, stored: stored}
 	if err == nil {
 		r.sub, err = s.openSubscriber(c, from, c.Bool("from-listen"))
 	}

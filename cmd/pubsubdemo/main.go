@@ -30,6 +30,6 @@ Exit status: 0 if all went well; 1 for a failure, a timeout or a known loss; 2 f
 			&cli.IntFlag{Name: "expect", Usage: "make the clients expect `N` messages on each topic", DefaultText: "--rounds"},
 		},
 		Action:   demo,
-		Commands: []*cli.Command{serverCommand(), clientCommand(), forwardCommand(), topCommand(), demoClientCommand()},
+		Commands: []*cli.Command{serverCommand(), clientCommand(), forwardCommand(), topCommand(), storeCommand(), demoClientCommand()},
 	})
 }

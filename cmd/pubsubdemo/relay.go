@@ -20,6 +20,7 @@ type relay struct {
 	sub     *pubsub.Subscriber
 	pub     *pubsub.Publisher
 	live    bool // the feed waits for nobody, so relaying a message takes it
+	stored  bool // a message is taken once it is safe in the store
 	tickets *socket.Tickets
 	topics  intern.Strings
 	gaps    command.Gaps
@@ -69,7 +70,7 @@ func (r *relay) ending(failure error) ending {
 		sequel = max(sequel, track.Continued)
 	}
 	gap := failure != nil || sequel == track.Forfeited
-	return ending{gap: gap, continued: !gap && sequel == track.Continued, live: r.live}
+	return ending{gap: gap, continued: !gap && sequel == track.Continued, live: r.live, stored: r.stored}
 }
 
 // awaitUseless reports true when a relay that is stopping has given everything
@@ -77,7 +78,7 @@ func (r *relay) ending(failure error) ending {
 func (r *relay) awaitUseless(ctx context.Context) bool {
 	const patience, step = 2 * time.Second, 100 * time.Millisecond
 	for alone := time.Duration(0); await.Pause(ctx, step) == nil; {
-		if alone += step; r.live || len(r.pub.Stats().Peers) > 0 || !r.tickets.GivenBack() {
+		if alone += step; r.live || r.stored || len(r.pub.Stats().Peers) > 0 || !r.tickets.GivenBack() {
 			alone = 0
 		} else if alone >= patience {
 			return true
@@ -90,14 +91,15 @@ func (r *relay) pass(ctx context.Context) error {
 	var batch []pubsub.Message
 	gather := func(_ *pubsub.Peer, topic, payload []byte) (int64, error) {
 		batch = append(batch, pubsub.Message{Topic: r.topics.Of(topic), Payload: payload})
-		if r.relayed++; r.live { // counted even if publishing fails, so that it is known to be untaken
-			return 0, nil
-		}
+		r.relayed++ // even if publishing fails, so that the message is known to be untaken
 		return r.relayed, nil
 	}
 	publish := func() error {
-		defer func() { batch = batch[:0] }()
-		return r.pub.PublishBatch(ctx, batch)
+		err := r.pub.PublishBatch(ctx, batch)
+		if batch = batch[:0]; err == nil && r.live {
+			r.tickets.Reach(r.relayed)
+		}
+		return err
 	}
 	for {
 		err := r.tickets.Scan(ctx, gather, publish)

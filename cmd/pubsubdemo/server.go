@@ -26,7 +26,8 @@ holds its input whenever it has none, and exits 0 once everything is taken.
    tail -f app.log | pubsubdemo server --topic log
    pubsubdemo server --topic tick --data now --count 10 --interval 1s
    pubsubdemo server --url tcp://collector:56565 --dial < events.txt
-   pubsubdemo server --format json < capture.jsonl`,
+   pubsubdemo server --format json < capture.jsonl
+   tail -f app.log | pubsubdemo server --url tcp://collector:56565 --dial --store spool`,
 		Flags: withCommonFlags(slices.Concat([]cli.Flag{
 			urlFlag("`URL` to listen on"),
 			command.Switch("dial", "dial subscribers that listen"),
@@ -38,6 +39,7 @@ holds its input whenever it has none, and exits 0 once everything is taken.
 			command.Duration("interval", 0, "pause for `TIME` between messages"),
 			command.Count("wait-subscribers", 1, "first wait for `N` subscribers; 0, --drop and --retain don't wait or hold"),
 			command.Duration("timeout", 0, "fail when a wait for subscribers lasts `TIME`; 0 is never"),
+			command.Switch("stay", "keep serving after the input has ended, until a signal"),
 		}, feedFlags())...),
 		Action: server,
 	}
@@ -76,7 +78,10 @@ func server(c *cli.Context) error {
 		what := fmt.Sprintf("%s on %s", english.Plural(n, "subscriber", ""), pub.Addr())
 		return command.Await(ctx, what, c.Duration("timeout"), func(ctx context.Context) error { return pub.WaitSubscribers(ctx, n) })
 	}
-	if err = waitFor(subscribers); err != nil {
+	stored := socket.Of(pub).Stored()
+	if stored && s.Backlog && subscribers == 1 { // the store holds the input meanwhile
+		left.Ring()
+	} else if err = waitFor(subscribers); err != nil {
 		if err = feed.cause(ctx, err); err != nil && c.Err() != nil {
 			return errors.Join(err, pub.Shutdown(ctx)) // a gap for those who have come
 		}
@@ -98,13 +103,20 @@ func server(c *cli.Context) error {
 			err = <-publishing
 		}
 	}
+	if err == nil && c.Bool("stay") {
+		if err = pub.Flush(ctx); err == nil {
+			<-ctx.Done()
+		} else if ctx.Err() != nil {
+			err = nil // closing tells what has become of the input
+		}
+	}
 	if ctx.Err() != nil && c.Err() == nil { // timed out, so don't wait once more
 		return errors.Join(context.Cause(ctx), feed.shortfall(ctx, pub), pub.Shutdown(ctx))
 	}
 	err = feed.cause(ctx, err)
 	lingering, cancel := command.Linger(ctx, socket.Of(pub))
 	defer cancel()
-	untaken := waitTaken(lingering, pub, ending{gap: err != nil, live: subscribers == 0})
+	untaken := waitTaken(lingering, pub, ending{gap: err != nil, live: subscribers == 0, stored: stored && (ctx.Err() != nil || err != nil)})
 	if short := feed.shortfall(lingering, pub); short != nil && untaken != nil {
 		if untaken = errors.Join(untaken, short); errors.Is(err, command.ErrCutShort) {
 			err = nil // it names a line that nobody has taken

@@ -28,10 +28,10 @@ func patternFlag() cli.Flag {
 }
 
 func feedFlags() []cli.Flag {
-	return []cli.Flag{
+	return append([]cli.Flag{
 		command.Switch("drop", "never wait: a subscriber that lags skips messages"),
 		command.Switch("retain", "give each new subscriber the last message of every topic"),
-	}
+	}, storeFlags()...)
 }
 
 func withCommonFlags(flags ...cli.Flag) []cli.Flag {
@@ -82,6 +82,9 @@ func (s settings) forURLs(c *cli.Context, urls []string, listen bool) (pubsub.Co
 		if len(urls) > 1 {
 			return s.Config, command.Usagef("a Redis address can't be combined with others; use forward to bridge them")
 		}
+		if s.Store != "" {
+			return s.Config, command.Usagef("subscribers on Redis can't read a store, so --store can't go with a Redis address to publish on")
+		}
 		logging.Disable() // the engine reports what matters
 		s.Engine, s.Origins = redis.Engine{}, nil
 		return s.Config, nil
@@ -130,6 +133,9 @@ func open[S endpoints](ctx context.Context, urls []string, listen bool, first fu
 
 func (s settings) openPublisher(c *cli.Context, urls []string, dial bool) (*pubsub.Publisher, error) {
 	s.Reverse, s.Drop, s.Retain = dial, c.Bool("drop"), c.Bool("retain")
+	if err := s.readStore(c); err != nil {
+		return nil, err
+	}
 	cfg, err := s.forURLs(c, urls, !dial)
 	if err != nil {
 		return nil, err
@@ -162,6 +168,7 @@ type ending struct {
 	gap       bool // messages are missing at the end
 	continued bool // a successor is to go on
 	live      bool // subscribers may leave as they please
+	stored    bool // the store's next publisher is to send what is left
 }
 
 // waitTaken ends the stream, and waits for the subscribers as a pipe would.
@@ -172,7 +179,7 @@ func waitTaken(ctx context.Context, pub *pubsub.Publisher, e ending) error {
 	s := socket.Of(pub)
 	s.EndStream(e.continued)
 	wait := s.WaitTaken
-	if s.Config().Drop { // it waits for nobody's program
+	if s.Config().Drop || e.stored { // it waits for nobody's program
 		return nil
 	} else if e.live {
 		wait = s.WaitDone
@@ -187,6 +194,9 @@ func closePublisher(ctx context.Context, pub *pubsub.Publisher) error {
 	stats := pub.Stats()
 	if stats.Lost > 0 && err == nil {
 		command.Notef("subscribers that left or stayed away missed at least %s", english.Plural(int(stats.Lost), "message", ""))
+	}
+	if s := socket.Of(pub); s.Stored() && stats.Waiting > 0 && err == nil {
+		command.Notef("the store keeps %s that nobody has taken", messages(stats.Waiting))
 	}
 	if stats.Dropped > 0 {
 		command.Warnf("lagging subscribers skipped %d messages", stats.Dropped)

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -53,7 +54,17 @@ func Main(app *cli.App) {
 			c.Before, c.ArgsUsage = checkNoArgs, " "
 		}
 	}
-	os.Exit(exitCode(app.RunContext(interruptible(), os.Args)))
+	os.Exit(exitCode(app.RunContext(interruptible(), flagsFirst(app, os.Args))))
+}
+
+// flagsFirst lets flags follow a command's argument, where urfave/cli would stop looking for them.
+func flagsFirst(app *cli.App, args []string) []string {
+	if len(args) > 3 && !strings.HasPrefix(args[2], "-") {
+		if c := app.Command(args[1]); c != nil && c.ArgsUsage != " " && !c.Hidden {
+			return slices.Concat(args[:2], args[3:], args[2:3])
+		}
+	}
+	return args
 }
 
 func checkRoot(c *cli.Context) error {

@@ -57,6 +57,8 @@ func WhileActive(ctx context.Context, timeout time.Duration, activity func() (ma
 
 var errStalled = errors.New("stopped before everything was taken")
 
+const storedGrace = 3 * time.Second
+
 // Linger returns a context that outlasts a signal for as long as the socket's
 // peers are at work.
 func Linger(signalled context.Context, s *socket.Socket) (context.Context, context.CancelFunc) {
@@ -64,6 +66,11 @@ func Linger(signalled context.Context, s *socket.Socket) (context.Context, conte
 	stop := context.AfterFunc(signalled, func() {
 		if cause := context.Cause(signalled); !errors.Is(cause, ErrInterrupted) {
 			cancel(cause)
+			return
+		}
+		if s.Stored() { // what is left is safe, so a long backlog need not hold up a restart
+			_ = await.Pause(ctx, storedGrace)
+			cancel(ErrInterrupted)
 			return
 		}
 		active, _ := WhileActive(ctx, s.Config().StallTimeout, func() (int64, bool) { return s.Pulse(), false })

@@ -5,7 +5,9 @@ package e2e
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strconv"
 	"strings"
@@ -15,6 +17,7 @@ import (
 	"time"
 
 	. "github.com/mangrove-sp/mangrove/internal/testkit"
+	"github.com/mangrove-sp/mangrove/pubsub"
 )
 
 // padding makes lines long enough that the buffers can't hold a whole test's input.
@@ -249,4 +252,32 @@ func TestAViewerMayLeaveALiveFeed(t *testing.T) {
 		OK(t, server.Process.Signal(syscall.SIGTERM))
 		server.Exits(t, 0)
 	}
+}
+
+func TestALiveRelayConfirmsOnlyWhatItHasRelayed(t *testing.T) {
+	t.Parallel()
+	up, down := URL(t, "tcp"), URL(t, "tcp")
+	r, log := pipe(t)
+	server := startWith(t, r, nil, "pubsubdemo server --url %s --verbose", up)
+	relay := start(t, "pubsubdemo forward --from %s --to %s --retain --name relay --verbose", up, down)
+	stuck, err := pubsub.Config{Link: Link()}.NewSubscriber(Context(t), down)
+	OK(t, errors.Join(err, stuck.WaitPublishers(Context(t), 1)))
+	defer stuck.Close()
+	server.Err.Await(t, "connected")
+	go func() { _, _ = io.WriteString(log, numbered(300_000, padding)) }() // it ends with the pipe
+	Eventually(t, "the subscriber is full", func() bool { return stuck.Stats().ReceivedBytes > 1<<20 })
+	OK(t, relay.Process.Signal(syscall.SIGTERM))
+	relay.Status(t)
+	next := start(t, "pubsubdemo client --url %s --name relay --count 1 --format payload", up)
+	next.Exits(t, 0)
+	var relayed int64
+	for m, err := range stuck.Messages(Context(t)) {
+		if gap, ok := errors.AsType[*pubsub.GapError](err); ok {
+			relayed += gap.Missed
+			break
+		}
+		OK(t, err)
+		relayed = int64(m.Seq)
+	}
+	sameLines(t, &next.Out, fmt.Sprintln(relayed))
 }

@@ -40,6 +40,8 @@ type Owner interface {
 	// Introduce is the handshake of a tracked link, Vet included. A dialler passes
 	// its token, and a listener a function that claims a seat.
 	Introduce(s wire.Stream, peer *Peer, limit int, token track.ID, seat func(track.Hello) error) (track.Agreement, error)
+	// Token returns the secret by which a dialler's links resume one another.
+	Token(endpoint string) track.ID
 	// Failed reports that a peer at addr did not become a link of endpoint.
 	Failed(endpoint, addr string, dialled bool, cause error)
 }
@@ -117,11 +119,12 @@ func (t transport) newEndpoint(url string, sock mangos.Socket) (*endpoint, error
 	if addr.Network == "mem" {
 		return nil, mangos.ErrBadTran
 	}
-	e := &endpoint{addr: addr, token: track.NewID(), proto: sock.Info()}
+	e := &endpoint{addr: addr, proto: sock.Info()}
 	owner, _ := sock.GetOption(OptionOwner)
 	if e.owner, _ = owner.(Owner); e.owner == nil {
 		e.owner, e.stock = t.stock, true
 	}
+	e.token = e.owner.Token(addr.Key())
 	e.options = newOptions(addr, e.owner.Settings())
 	return e, nil
 }
@@ -136,4 +139,5 @@ func (n nobody) Settings() Settings               { return n.settings }
 func (nobody) Context() context.Context           { return context.Background() }
 func (nobody) Enlist() (func(), bool)             { return func() {}, true }
 func (nobody) Vet(*Peer) error                    { return nil }
+func (nobody) Token(string) track.ID              { return track.ID{} }
 func (nobody) Failed(string, string, bool, error) {}

@@ -20,6 +20,13 @@ type Format struct {
 	Raw bool // no separator: the topic is just the body's first bytes
 }
 
+func (f Format) String() string {
+	if f.Raw {
+		return "no separator"
+	}
+	return fmt.Sprintf("the separator %q", []byte{f.Sep})
+}
+
 // Allows reports whether the format can carry a topic.
 func (f Format) Allows(topic string) bool { return f.Raw || strings.IndexByte(topic, f.Sep) < 0 }
 

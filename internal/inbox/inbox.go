@@ -110,8 +110,8 @@ func (in *Inbox[P]) fill(ctx context.Context, wait bool) error {
 		in.endTurn()
 		if s := in.pick(); s != nil && (wait || s.queue[0].gap == nil) {
 			return in.beginTurn(s)
-		} else if s != nil {
-			s.list()
+		} else if s != nil { // it stays first in line
+			s.listed, in.ready = true, slices.Insert(in.ready, 0, s)
 		}
 		if !wait {
 			return nil

@@ -25,6 +25,8 @@ var (
 	CutOff        = Notice{Text: "gave up messages for a peer"}
 	Silent        = Notice{Text: "gave up a link"}
 	Skipping      = Notice{Text: "a subscriber lags, and skips messages"}
+	StoreFailed   = Notice{Text: "no more messages can be stored"}
+	StoreDamaged  = Notice{Text: "part of the store is damaged, so a subscriber gets a gap"}
 	Discarding    = Notice{
 		"no subscriber is connected, so messages are discarded",
 		"no subscriber is connected, so messages are discarded; call WaitSubscribers first, or set Config.Backlog",

@@ -96,7 +96,7 @@ func (p *Place) Left(cause error) {
 	if p.goAway(cause); p.closed {
 		return
 	}
-	if t.left = true; !t.Named {
+	if t.left = true; t.Name == "" {
 		p.giveUp(p.taken)
 		return
 	}
@@ -119,7 +119,10 @@ func (p *Place) GiveUp() {
 // returns what it has lost.
 func (p *Place) giveUp(seq int64) (lost Loss) {
 	o, t := p.o, p.track
-	t.stopTimer()
+	if t.stopTimer(); o.store != nil {
+		p.retire()
+		return lost
+	}
 	p.counts.Sent += p.flight.count
 	p.flight.count, p.flight.bytes = 0, 0
 	end, cause := min(p.owedTo, o.log.End.Seq), cmp.Or(t.cause, ErrPeerLeft)

@@ -4,19 +4,16 @@ import (
 	"context"
 	"math"
 	"slices"
+	"sort"
 
 	"github.com/mangrove-sp/mangrove/internal/await"
+	"github.com/mangrove-sp/mangrove/internal/store"
 )
-
-// A streamBreak is a gap of the sender's own, the nth, after message seq.
-type streamBreak struct{ seq, n int64 }
 
 // nextBreak returns the break that follows the nth.
 func (o *Outbox) nextBreak(n int64) (seq, next int64) {
-	for _, b := range o.breaks {
-		if b.n > n {
-			return b.seq, b.n
-		}
+	if i := sort.Search(len(o.breaks), func(i int) bool { return o.breaks[i].N > n }); i < len(o.breaks) {
+		return o.breaks[i].After, o.breaks[i].N
 	}
 	return math.MaxInt64, 0
 }
@@ -25,8 +22,8 @@ func (o *Outbox) nextBreak(n int64) (seq, next int64) {
 // right there does if its peer is coming back, or nobody has taken it.
 func (o *Outbox) breaksBefore(seq int64, returning bool) (n int64) {
 	for _, b := range o.breaks {
-		if b.seq < seq || !returning && (!o.cfg.Backlog || b.n <= o.breaksTaken) {
-			n = b.n
+		if b.After < seq || !returning && (!o.cfg.Backlog || b.N <= o.breaksTaken) {
+			n = b.N
 		}
 	}
 	return n
@@ -34,18 +31,22 @@ func (o *Outbox) breaksBefore(seq int64, returning bool) (n int64) {
 
 // Break puts a gap after what was appended so far, and delivers that. A tracked
 // peer is told. A plain link is aborted, and its place returned. A backlog waits
-// for its peer first, so that a plain one learns what follows.
+// for its peer first, so that a plain one learns what follows. With a store, each
+// peer comes to the gap in its own time, and the caller syncs.
 func (o *Outbox) Break(ctx context.Context) (aborted []*Place, err error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	target := o.log.End.Seq
-	if !o.breaking || o.breaks[len(o.breaks)-1].seq != target { // or else a cancelled call has made it
+	target, oldest := o.log.End.Seq, o.oldest()
+	if !o.breaking || o.breaks[len(o.breaks)-1].After != target { // or else a cancelled call has made it
 		o.breakCount++
-		o.breaks = slices.DeleteFunc(o.breaks, func(b streamBreak) bool { return b.seq == target || b.seq < o.log.Start() })
-		o.breaks = append(o.breaks, streamBreak{target, o.breakCount})
+		o.breaks = slices.DeleteFunc(o.breaks, func(b store.Break) bool { return b.After == target || b.After < oldest })
+		o.breaks = append(o.breaks, store.Break{After: target, N: o.breakCount})
 		o.ringAll()
 	}
-	o.breaking = true
+	if o.breaking = o.store == nil; !o.breaking {
+		o.store.Urge()
+		return nil, nil
+	}
 	if err := o.flush(ctx, target); err != nil {
 		return nil, err
 	}

@@ -77,6 +77,12 @@ func (p *Place) Counts() Counts {
 
 func (p *Place) books() Counts {
 	n, end := p.counts, p.o.log.End
+	if p.o.store != nil && (p.own != nil || p.cursor.Off()) {
+		if !p.closed {
+			n.Waiting, n.WaitingBytes = p.flight.count+p.carried(p.at, end.Seq), p.flight.bytes+p.o.bytesIn(p.at, end.Seq)
+		}
+		return n
+	}
 	n.Waiting, n.WaitingBytes = p.flight.count+p.carried(p.at, end.Seq), p.flight.bytes
 	for _, s := range p.skipsAfter(p.at) {
 		if s.open && s.why == Lagged {
@@ -94,7 +100,11 @@ func (p *Place) books() Counts {
 }
 
 // bytesIn is the size of the bodies after from, up to to, that the log still has.
+// For a store it is an estimate, with the frames' headers.
 func (o *Outbox) bytesIn(from, to int64) int64 {
+	if o.store != nil && from < o.log.Start() {
+		return o.store.BytesAfter(from)
+	}
 	if from = max(from, o.log.Start()); from >= to {
 		return 0
 	}

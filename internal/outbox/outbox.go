@@ -6,11 +6,15 @@ package outbox
 import (
 	"context"
 	"math"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/mangrove-sp/mangrove/internal/await"
+	"github.com/mangrove-sp/mangrove/internal/filter"
+	"github.com/mangrove-sp/mangrove/internal/intern"
 	"github.com/mangrove-sp/mangrove/internal/segment"
+	"github.com/mangrove-sp/mangrove/internal/store"
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
 
@@ -25,6 +29,9 @@ type Config struct {
 	Retain  int           // bytes of last values to replay; 0 for none
 	// Strict makes it a loss when a peer leaves without all that was meant for it.
 	Strict bool
+	// With a store: how bodies split, and how many names it keeps.
+	Format filter.Format
+	Names  int
 	// Notify, if set, hears of trouble. It is called without the lock.
 	Notify func(Trouble)
 }
@@ -34,9 +41,10 @@ type Trouble uint8
 
 // The kinds of trouble.
 const (
-	Discarded Trouble = 1 << iota // the first message that nobody was connected for
-	Dropped                       // a lagging peer began to skip
-	Evicted                       // the first retained value that had to go
+	Discarded  Trouble = 1 << iota // the first message that nobody was connected for
+	Dropped                        // a lagging peer began to skip
+	Evicted                        // the first retained value that had to go
+	Unreadable                     // a peer has come to a damaged part of the store
 )
 
 // An Outbox is safe for concurrent use.
@@ -66,19 +74,38 @@ type Outbox struct {
 	untaken           Loss   // a loss only to WaitTaken
 	totals            Totals // without the present places
 
-	breaks                  []streamBreak
+	held bool // Append waits, whatever the room
+
+	store     *store.Store          // or nil
+	names     map[string]store.Name // as of the last Marks, or of their leaving
+	replaying int                   // places with a log of their own
+	topics    intern.Strings
+
+	breaks                  []store.Break
 	breakCount, breaksTaken int64
 	breaking                bool // no call has waited for the last one to be delivered
 }
 
 // New returns an empty outbox.
 func New(cfg Config) *Outbox {
+	o := newOutbox(cfg)
+	o.raiseFloor(0)
+	return o
+}
+
+func newOutbox(cfg Config) *Outbox {
 	o := &Outbox{cfg: cfg, log: segment.New(cfg.Limit / 2), places: map[*Place]struct{}{}}
 	if cfg.Retain > 0 {
 		o.retained = newRetained(cfg.Retain)
 	}
-	o.raiseFloor(0)
 	return o
+}
+
+// Stored returns an outbox that is filled by Adopt, and goes on with a store's stream.
+func Stored(cfg Config, s *store.Store) (*Outbox, error) {
+	o := newOutbox(cfg)
+	o.store = s
+	return o, o.restore()
 }
 
 // Append copies one message into the log, waiting for room if need be.
@@ -137,7 +164,7 @@ func (o *Outbox) AppendAll(ctx context.Context, size int, fill func(*Batch)) err
 }
 
 func (o *Outbox) appended() {
-	if o.log.IsRead() && o.retained == nil {
+	if o.log.IsRead() && o.retained == nil && !o.held {
 		o.quick = bypassFrom - 1
 	}
 	if len(o.sleepers) > 0 {
@@ -205,9 +232,10 @@ func (o *Outbox) unlock() {
 // awaitRoom returns once size more bytes may be appended.
 func (o *Outbox) awaitRoom(ctx context.Context, size int, large bool) error {
 	limit := int64(max(o.cfg.Limit, 1))
-	for o.refusal == nil && !o.log.Fits(size) {
+	for o.refusal == nil && (o.held || !o.log.Fits(size)) {
 		target := o.log.HeadEnd()
 		switch lag := o.log.Lag(); {
+		case o.held:
 		case lag >= limit && o.cfg.Drop:
 			o.dropSlowest()
 			continue
@@ -230,15 +258,17 @@ func (o *Outbox) awaitRoom(ctx context.Context, size int, large bool) error {
 	return o.refusal
 }
 
-// dropSlowest makes the peers on the oldest segment that is still read skip.
-func (o *Outbox) dropSlowest() {
+// slowest returns the places on the oldest segment that is still read.
+func (o *Outbox) slowest() []*Place {
 	last := o.log.LagEnd()
-	for p := range o.places {
-		if o.log.ReadsUpTo(&p.cursor) == last {
-			p.lift(Lagged, o.log.End.Seq)
-			p.rouse()
-			o.trouble |= Dropped
-		}
+	return slices.DeleteFunc(o.present(), func(p *Place) bool { return p.own != nil || o.log.ReadsUpTo(&p.cursor) != last })
+}
+
+func (o *Outbox) dropSlowest() {
+	for _, p := range o.slowest() {
+		p.lift(Lagged, o.log.End.Seq)
+		p.rouse()
+		o.trouble |= Dropped
 	}
 }
 
@@ -246,14 +276,28 @@ func (o *Outbox) raiseFloor(seq int64) {
 	if seq > o.floor && o.watch.following > 0 {
 		o.moved.Broadcast()
 	}
-	if o.floor = max(o.floor, seq); o.cfg.Backlog {
-		o.log.Keep(&o.backlog, o.floor)
+	switch {
+	case o.store == nil:
+		if o.floor = max(o.floor, seq); o.cfg.Backlog {
+			o.log.Keep(&o.backlog, o.floor)
+		}
+	case o.cfg.Backlog && seq > o.floor: // without it, a backlog stays for a later publisher that has it
+		o.floor = seq
+		o.store.Take(seq)
 	}
 }
 
 // unclaimed reports whether messages up to target wait for a peer to come.
 func (o *Outbox) unclaimed(target int64) bool {
-	return o.cfg.Backlog && !o.log.IsRead() && o.floor < target
+	return o.cfg.Backlog && !o.isRead() && o.floor < target
+}
+
+// Hold makes Append wait, or lets it go on.
+func (o *Outbox) Hold(on bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.held, o.quick = on, 0
+	o.moved.Broadcast()
 }
 
 // Refuse makes Append fail with cause from now on, unless it fails already.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/mangrove-sp/mangrove/internal/await"
 	"github.com/mangrove-sp/mangrove/internal/segment"
+	"github.com/mangrove-sp/mangrove/internal/store"
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
 
@@ -34,7 +35,9 @@ type Place struct {
 	taken   int64          // on a plain link, the same as at
 	owedTo  int64          // where the peer's share ends, once that is known
 	cursor  segment.Cursor // at at, or at the end of the skip that at is in
-	skips   []*skip        // those not yet taken, in order
+	own     *segment.Log   // the cursor's, while the peer reads from the store
+	reader  *store.Reader
+	skips   []*skip // those not yet taken, in order
 	flight  Item
 	counts  Counts // without what waits
 	stall   stall
@@ -52,8 +55,10 @@ type Item struct {
 	Run     wire.Run // empty if an offer has begun it, so that only its rest is to be written
 	A, B    int64
 	Why     Why
-	More    bool // with Stop or End: a successor of the peer, or of the sender, goes on from here
-	Starved bool // with Wait: there is more, but no credit for it
+	First   int64 // with Begin: where the share of the peer, or of its name, has begun
+	Unmet   bool  // with Begin: the peer has asked for another
+	More    bool  // with Stop or End: a successor of the peer, or of the sender, goes on from here
+	Starved bool  // with Wait: there is more, but no credit for it
 
 	count, bytes int64
 }
@@ -61,33 +66,48 @@ type Item struct {
 // A Step is a kind of item.
 type Step uint8
 
-// The steps. Those after Quit are for tracked links.
+// The steps. Those after Quit are for tracked links, but that a plain one shows a Break by ending.
 const (
 	Wait   Step = iota // for the bell
 	Write              // Run
 	Finish             // a plain stream cleanly
 	Quit               // since the link has been aborted
-	Start              // the next message follows A, and the peer is owed all after B
+	Begin              // the next message follows A, and the peer is owed all after B
 	Skip               // to A, with B retained values on the way
 	Values             // Run, whose frames are numbered
 	Break              // the sender's Ath gap of its own is here
 	Ask                // for a receipt as soon as A is taken, or for B microseconds between unasked ones
 	Stop               // no more comes, and all after A will be offered again
 	End                // of the stream
+
+	// Next does these itself, since only a driver may wait for the disk.
+	fetch
+	enrol
 )
 
-// newPlace adds a peer, which is owed every message from now on, and any backlog.
-func (o *Outbox) newPlace() *Place {
-	if len(o.places) == 0 && !o.cfg.Backlog {
-		o.floor = o.log.End.Seq
-	}
-	p := &Place{o: o, first: o.joinPoint(), owedTo: math.MaxInt64}
-	p.at, p.taken, p.settled = p.first, p.first, -1
-	if values := o.retained.between(0, p.first, wire.MaxSize); len(values) > 0 {
-		p.skips, p.at, p.taken = []*skip{{to: p.first, why: Joined, values: values}}, 0, 0
+// newPlace adds a peer that is owed all after the message first, and has had all up to at.
+// Up to first it gets only retained values.
+func (o *Outbox) newPlace(first, at int64) *Place {
+	p := &Place{o: o, first: first, at: at, taken: at, settled: -1, owedTo: math.MaxInt64}
+	if at < first {
+		p.skips = []*skip{{from: at, to: first, why: Joined, values: o.retained.between(at, first, wire.MaxSize)}}
 	}
 	o.places[p] = struct{}{}
 	return p
+}
+
+func (o *Outbox) newcomer(first int64) *Place {
+	if o.retained.hasUpTo(first) {
+		return o.newPlace(first, 0)
+	}
+	return o.newPlace(first, first)
+}
+
+// forgetFloor goes before a new place. What nobody was connected for is nobody's to take.
+func (o *Outbox) forgetFloor() {
+	if len(o.places) == 0 && !o.cfg.Backlog && o.store == nil {
+		o.floor = o.log.End.Seq
+	}
 }
 
 func (o *Outbox) joinPoint() int64 {
@@ -121,9 +141,16 @@ func (p *Place) detach() {
 // Next tells the driver what to do.
 func (p *Place) Next() Item {
 	p.o.mu.Lock()
-	defer p.o.mu.Unlock()
+	defer p.o.unlock()
+	for p.take() && p.flight.Step >= fetch {
+		if p.flight.Step == enrol {
+			p.enrol()
+		} else if !p.fetch() {
+			break
+		}
+	}
 	// One that lacks credit is woken by a receipt, and not by each message.
-	if !p.take() && !p.asleep && p.at == p.o.log.End.Seq && !p.cursor.Off() {
+	if p.flight.Step == Wait && !p.asleep && p.at == p.o.log.End.Seq && !p.cursor.Off() {
 		p.asleep, p.idleAt, p.o.sleepers = true, time.Since(epoch), append(p.o.sleepers, p)
 	} else if p.flight.Step != Wait && p.asleep {
 		p.rouse()
@@ -145,6 +172,9 @@ func (p *Place) rouse() {
 func (p *Place) take() bool {
 	if o := p.o; p.flight.Step == Wait {
 		size := o.log.Size()
+		if p.own != nil && p.cursor.At.Seq >= o.log.Start() {
+			p.seek(p.at) // it has caught up
+		}
 		if len(p.skips) == 0 || p.skipAt(p.at) == nil {
 			p.settled = p.at
 		}
@@ -201,7 +231,7 @@ func (p *Place) close() (orphans int64) {
 	delete(o.places, p)
 	o.totals.add(p.books(), 1)
 	o.moved.Broadcast()
-	if !o.cfg.Backlog && p.first > o.floor && p.taken > p.first && len(o.islands) < maxIslands {
+	if !o.cfg.Backlog && o.store == nil && p.first > o.floor && p.taken > p.first && len(o.islands) < maxIslands {
 		o.islands = append(o.islands, island{p.first, p.taken})
 	}
 	return o.passOver(p)
@@ -213,7 +243,7 @@ func (o *Outbox) passOver(p *Place) (orphans int64) {
 	if o.cfg.Strict { // its messages were meant for this peer alone
 		o.raiseFloor(min(covered, p.owedTo))
 	}
-	if o.cfg.Backlog {
+	if o.cfg.Backlog || o.store != nil {
 		return 0
 	}
 	for other := range o.places {
@@ -248,7 +278,9 @@ func (o *Outbox) untakenUpTo(end int64) (n int64) {
 // shareEnd is where the share of a peer ends that has just stopped reading.
 // What the last one leaves of a backlog is the next one's.
 func (p *Place) shareEnd() int64 {
-	if o := p.o; !o.cfg.Strict && o.unclaimed(o.log.End.Seq) {
+	if o := p.o; o.store != nil {
+		return math.MaxInt64
+	} else if !o.cfg.Strict && o.unclaimed(o.log.End.Seq) {
 		return max(o.floor, p.taken)
 	}
 	return p.o.log.End.Seq

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/mangrove-sp/mangrove/internal/await"
+	"github.com/mangrove-sp/mangrove/internal/segment"
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
 
@@ -25,6 +26,7 @@ type guessing struct {
 	finishing bool  // end the stream cleanly once all is written
 	cut       error // why the outbox gave the peer up
 	aborted   bool
+	broke     int64 // with a store, the last break that is behind the peer
 }
 
 // Join adds the peer of a plain link. The bell rings whenever Next has news.
@@ -32,8 +34,9 @@ type guessing struct {
 func (o *Outbox) Join(driver Guesser, bell await.Bell) *Place {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	p := o.newPlace()
-	p.guess = &guessing{Guesser: driver}
+	o.forgetFloor()
+	p := o.newcomer(o.joinPoint())
+	p.guess = &guessing{Guesser: driver, broke: o.breaksBefore(p.first, false)}
 	p.attach(driver, bell)
 	return p
 }
@@ -46,12 +49,28 @@ func (p *Place) nextPlain() (it Item) {
 		if s.open {
 			p.rejoin(s, wire.MaxSize)
 		}
+		if s.why >= Expired {
+			p.seek(s.to)
+			it.Step = Break
+			break
+		}
 		if it = p.nextValues(s, wire.Head, valuesPerWrite); it.Step == Wait {
 			p.settled = p.at
 		}
 	}
+	var fits func(at segment.Position, size int) bool
+	if o := p.o; o.store != nil && it.Step == Wait {
+		switch stop, n := o.nextBreak(p.guess.broke); {
+		case stop <= p.at:
+			it.Step, o.breaksTaken = Break, max(o.breaksTaken, n)
+		case p.isDry():
+			it.Step = fetch
+		case n > 0:
+			fits = func(at segment.Position, _ int) bool { return at.Seq < stop }
+		}
+	}
 	if it.Step == Wait {
-		if it.Run = p.o.log.Read(&p.cursor, nil); it.Run.Count > 0 {
+		if it.Run = p.log().Read(&p.cursor, fits); it.Run.Count > 0 {
 			it.Step, p.at = Write, p.cursor.At.Seq
 		} else if p.guess.finishing {
 			it.Step = Finish
@@ -73,7 +92,7 @@ func (p *Place) abort() {
 // cutPlain gives the peer up. One that has every message is no loss.
 func (p *Place) cutPlain(cause error) {
 	g := p.guess
-	if _, undelivered := g.Progress(); g.cut == nil && (!g.finishing || p.settled < p.o.log.End.Seq || undelivered > 0) {
+	if _, undelivered := g.Progress(); p.o.store == nil && g.cut == nil && (!g.finishing || p.settled < p.o.log.End.Seq || undelivered > 0) {
 		g.cut = cause
 		p.o.totals.CutOff++
 	}
@@ -91,7 +110,10 @@ func (p *Place) Leave(cause error) (cut error) {
 	defer o.mu.Unlock()
 	lost, bytes := p.flight.count, p.flight.bytes
 	p.counts.Lost += lost
-	p.detach()
+	if p.detach(); o.store != nil {
+		p.retire()
+		return nil
+	}
 	if p.owedTo, cut = p.shareEnd(), p.guess.cut; cut != nil {
 		p.owedTo = o.log.End.Seq
 		if o.unclaimed(p.owedTo) {

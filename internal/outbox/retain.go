@@ -76,6 +76,11 @@ type lastValue struct {
 
 func (v lastValue) compare(seq int64) int { return cmp.Compare(v.seq, seq) }
 
+// hasUpTo reports whether any value is that old. A nil r has none.
+func (r *retained) hasUpTo(seq int64) bool {
+	return r != nil && r.order.Len() > 0 && r.order.Front().Value.(*value).seq <= seq
+}
+
 // between returns the values after from, up to to, in the order of their
 // publication. A nil r has none.
 func (r *retained) between(from, to int64, largest int) (values []lastValue) {

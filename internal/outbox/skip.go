@@ -25,6 +25,8 @@ const (
 	CutOff              // it took nothing while others starved
 	Absent              // it was away for longer than the log reaches
 	TooLarge            // for the peer
+	Expired             // at a bound of the store
+	Damaged             // in the store
 )
 
 // skipsAfter returns the skips that end after seq.
@@ -80,7 +82,12 @@ func (p *Place) seek(seq int64) {
 	case s != nil && s.open:
 		p.leaveLog()
 	case seq >= log.Start():
+		if p.own != nil {
+			p.leaveLog()
+		}
 		log.Seek(&p.cursor, seq)
+	case p.o.store != nil:
+		p.replay(seq)
 	default:
 		if o := p.o; o.cfg.Strict || len(o.places) == 1 && o.floor < log.Start() {
 			o.untaken.add(log.Start()-seq, 0, ErrPeerLeft)
@@ -90,7 +97,10 @@ func (p *Place) seek(seq int64) {
 }
 
 func (p *Place) leaveLog() {
-	p.o.log.Lift(&p.cursor)
+	if p.log().Lift(&p.cursor); p.own != nil {
+		p.own.Close()
+		p.own, p.o.replaying = nil, p.o.replaying-1
+	}
 	p.o.quick = 0
 }
 

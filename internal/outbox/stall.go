@@ -51,7 +51,7 @@ func (o *Outbox) await(ctx context.Context, target int64) error {
 func (o *Outbox) demand(target int64) {
 	w := &o.watch
 	w.asked, w.target = true, max(w.target, target)
-	if w.timer == nil && o.cfg.Stall > 0 {
+	if w.timer == nil && o.cfg.Stall > 0 && o.store == nil {
 		w.timer = time.AfterFunc(o.cfg.Stall/samplesPerStall, o.sample)
 	}
 }
@@ -140,7 +140,7 @@ func (p *Place) holdsUp(target int64) bool {
 		return false
 	case p.driver == nil && o.watch.flushing == 0 && o.log.Size()-o.log.Lag() < int64(o.cfg.Resume):
 		return false // its messages can still be kept
-	case p.driver == nil && t.Named:
+	case p.driver == nil && t.Name != "":
 		return p.taken < target
 	default:
 		return t.Received < target

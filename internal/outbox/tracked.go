@@ -13,14 +13,16 @@ import (
 
 // Terms describe the peer of a tracked link.
 type Terms struct {
-	Named   bool // a successor can go on at the first message not taken
-	Local   bool // it is in this process
-	Beats   bool // its link ends by itself when it is silent
-	Direct  bool // a write to its link is about as cheap as an append
+	Name    string // if it has one, a successor can go on at the first message not taken
+	Local   bool   // it is in this process
+	Beats   bool   // its link ends by itself when it is silent
+	Direct  bool   // a write to its link is about as cheap as an append
 	MaxSize int
 	// Known says that the peer has numbers of this stream, which are these.
 	Known           bool
 	Received, Taken int64
+	First           int64 // it was owed what follows this message
+	Start           Start // unless it is known
 	// OnCutOff hears that the peer has been cut off. It is called without the lock.
 	OnCutOff func(cause error)
 }
@@ -32,6 +34,8 @@ type tracking struct {
 	forgotten int64       // but nothing up to this message
 	breaks    int64       // taken
 	active    int64       // counts the receipts that showed life
+	unmet     bool        // its Start is
+	enrolling bool        // its name is not yet on disk
 	frozen    bool        // it has been cut off, and shown no life since
 	hungry    bool        // the peer has handed out all that it has
 	sawEnd    bool
@@ -64,21 +68,14 @@ var ErrLied = errors.New("the peer claims what it can't have")
 func (o *Outbox) Track(p *Place, terms Terms, driver Driver, bell await.Bell) (*Place, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if terms.Known && (terms.Received > o.log.End.Seq || terms.Taken > terms.Received) {
+	if terms.Known && (terms.Received > o.log.End.Seq || terms.Taken > terms.Received || terms.First > o.log.End.Seq) {
 		return p, fmt.Errorf("%w: message %d", ErrLied, max(terms.Received, terms.Taken))
 	}
 	if p == nil {
-		p = o.newPlace()
-		if p.track = new(tracking); terms.Known { // it has come back too late for its place
-			p.first, p.at, p.taken, p.skips = terms.Taken, terms.Received, terms.Received, nil
-			if o.cfg.Strict {
-				p.lift(Absent, p.at)
-			}
-		}
-		p.track.breaks = o.breaksBefore(p.at, terms.Known)
+		p = o.placeOf(terms)
 	} else if p.closed {
-		p.closed, o.places[p] = false, struct{}{}
 		o.totals.add(p.books(), -1)
+		p.closed, o.places[p] = false, struct{}{}
 		p.counts.add(p.track.writtenOff, -1)
 	}
 	t := p.track
@@ -89,7 +86,7 @@ func (o *Outbox) Track(p *Place, terms Terms, driver Driver, bell await.Bell) (*
 		t.stuck = time.Time{}
 	}
 	p.moveBooks(terms.Received)
-	*t = tracking{Terms: terms, pin: t.pin, breaks: t.breaks, broke: t.breaks, active: t.active, frozen: t.frozen, stuck: t.stuck, started: terms.Known}
+	*t = tracking{Terms: terms, pin: t.pin, breaks: t.breaks, broke: t.breaks, active: t.active, frozen: t.frozen, stuck: t.stuck, unmet: t.unmet, enrolling: t.enrolling, started: terms.Known}
 	for _, s := range p.skips {
 		if s.told = false; s.why == Joined && !terms.Known {
 			s.values = fitting(s.values, terms.MaxSize)
@@ -134,7 +131,7 @@ func (p *Place) Confirm(r Receipt) error {
 	}
 	if !t.started || r.Received < t.Received && !t.Known { // it doesn't know yet where it starts
 		r.Received, r.Taken = t.Received, p.taken
-	} else if t.Known = true; r.Received < t.Received || r.Received > p.at || r.Taken < p.taken || r.Taken > r.Received {
+	} else if t.Known, t.unmet = true, false; r.Received < t.Received || r.Received > p.at || r.Taken < p.taken || r.Taken > r.Received {
 		return fmt.Errorf("%w: it has received %d and taken %d, after %d and %d, of %d sent", ErrLied, r.Received, r.Taken, t.Received, p.taken, p.at)
 	}
 	if r.Credit < t.credit {
@@ -148,8 +145,8 @@ func (p *Place) Confirm(r Receipt) error {
 	}
 	t.credit, t.hungry, t.draining, t.sawEnd = r.Credit, r.Hungry, t.draining || r.Draining, r.SawEnd && t.ended
 	for _, b := range o.breaks {
-		if b.n <= min(r.Breaks, t.broke) && b.seq <= r.Taken {
-			t.breaks, o.breaksTaken = max(t.breaks, b.n), max(o.breaksTaken, b.n)
+		if b.N <= min(r.Breaks, t.broke) && b.After <= r.Taken {
+			t.breaks, o.breaksTaken = max(t.breaks, b.N), max(o.breaksTaken, b.N)
 		}
 	}
 	p.confirm(r.Received, r.Taken)
@@ -174,10 +171,10 @@ func (p *Place) confirm(received, taken int64) {
 func (p *Place) repin() {
 	t, log := p.track, &p.o.log
 	keep := t.Received
-	if t.Named {
+	if t.Name != "" {
 		keep = p.taken
 	}
-	if p.lifted() != nil || t.forgotten == math.MaxInt64 || t.stopped && !t.Named && keep == p.at {
+	if p.o.store != nil || p.lifted() != nil || t.forgotten == math.MaxInt64 || t.stopped && t.Name == "" && keep == p.at {
 		log.Unpin(&t.pin)
 		p.o.quick = 0
 	} else {
@@ -190,12 +187,14 @@ func (p *Place) nextTracked() Item {
 	s := p.skipAt(p.at)
 	switch stop, n := o.nextBreak(t.broke); {
 	case p.closed:
+	case t.enrolling:
+		return Item{Step: enrol}
 	case !t.started:
-		t.started = true
-		if s != nil && s.why == Joined {
-			return Item{Step: Start, A: p.at, B: s.to - int64(len(s.after(p.at)))}
+		it := Item{Step: Begin, A: p.at, B: max(p.at, p.first), First: p.first, Unmet: t.unmet}
+		if t.started = true; s != nil && s.why == Joined {
+			it.B = s.to - int64(len(s.after(p.at)))
 		}
-		return Item{Step: Start, A: p.at, B: max(p.at, p.first)}
+		return it
 	case t.draining && !t.stopped:
 		var kept int64
 		kept, t.offered = p.stop()
@@ -213,10 +212,12 @@ func (p *Place) nextTracked() Item {
 	case s != nil:
 		return p.nextInSkip(s)
 	case p.at < o.log.End.Seq:
-		if t.spent < t.credit {
+		if t.spent < t.credit && p.isDry() {
+			return Item{Step: fetch}
+		} else if t.spent < t.credit {
 			return p.nextRun(stop)
 		}
-		o.log.Peek(&p.cursor) // lets go of a segment that is finished
+		p.log().Peek(&p.cursor) // lets go of a segment that is finished
 		return Item{Starved: true}
 	case o.ending && !t.ended:
 		t.ended = true
@@ -260,7 +261,8 @@ func (p *Place) nextRun(stop int64) Item {
 	if later := p.skipsAfter(p.at); len(later) > 0 {
 		stop = min(stop, later[0].from)
 	}
-	from, end := p.cursor.At, o.log.Peek(&p.cursor)
+	log := p.log()
+	from, end := p.cursor.At, log.Peek(&p.cursor)
 	limit := from.Bytes + t.credit - t.spent
 	var fits func(at segment.Position, size int) bool
 	if end.Seq > stop || end.Bytes > limit || t.MaxSize < o.cfg.MaxSize && end.Bytes-from.Bytes > int64(t.MaxSize) {
@@ -268,9 +270,9 @@ func (p *Place) nextRun(stop int64) Item {
 			return at.Seq < stop && at.Bytes < limit && size <= t.MaxSize
 		}
 	}
-	run := o.log.Read(&p.cursor, fits)
+	run := log.Read(&p.cursor, fits)
 	if run.Count == 0 {
-		size := o.log.Locate(p.at+1).Bytes - from.Bytes - wire.Head
+		size := log.Locate(p.at+1).Bytes - from.Bytes - wire.Head
 		p.counts.Lost++
 		o.loss.add(1, size, fmt.Errorf("for a peer: %w", wire.TooLarge(uint64(size), t.MaxSize)))
 		p.addSkip(&skip{from: p.at, to: p.at + 1, why: TooLarge})
@@ -289,17 +291,17 @@ func (p *Place) stop() (kept int64, offered bool) {
 	o, t := p.o, p.track
 	t.stopped, t.since = true, time.Now()
 	p.leaveLog()
-	if p.owedTo = p.shareEnd(); t.Named && !o.cfg.Backlog {
+	if p.owedTo = p.shareEnd(); t.Name != "" && !o.cfg.Backlog {
 		p.owedTo = math.MaxInt64
 	}
 	p.repin()
 	p.startTimer()
 	o.moved.Broadcast()
 	switch backlog := o.cfg.Backlog && !o.cfg.Strict; {
-	case o.ending && (!backlog || t.Local) || o.cfg.Drop: // nobody will be waited for
-	case t.Named:
-		return min(p.at, max(t.forgotten, o.log.Start())), true
-	case backlog && !o.log.IsRead(): // otherwise the others take them
+	case o.ending && o.store == nil && (!backlog || t.Local) || o.cfg.Drop: // nobody will be waited for
+	case t.Name != "":
+		return min(p.at, max(t.forgotten, o.oldest())), true
+	case backlog && !o.isRead(): // otherwise the others take them
 		return o.floor, true
 	}
 	return p.at, false

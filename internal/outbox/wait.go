@@ -78,18 +78,22 @@ func (o *Outbox) WaitTaken(ctx context.Context) error {
 }
 
 // Taken waits until some peer has taken a message after seq, and returns how
-// far each message has been taken by somebody.
+// far each message has been taken by somebody. A store counts as such a peer.
 func (o *Outbox) Taken(ctx context.Context, seq int64) (int64, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.watch.following++
 	defer func() { o.watch.following-- }()
-	for o.floor <= seq {
+	mark := &o.floor
+	if o.store != nil {
+		mark = &o.log.End.Seq
+	}
+	for *mark <= seq {
 		if err := o.moved.Wait(ctx, &o.mu); err != nil {
-			return o.floor, err
+			return *mark, err
 		}
 	}
-	return o.floor, nil
+	return *mark, nil
 }
 
 // ask makes tracked peers say at once when they have come to seq.
@@ -125,7 +129,9 @@ func (p *Place) delivered() bool {
 		return p.written(end)
 	case !p.away():
 		return t.sawEnd
-	case t.Named && t.offered && p.taken < end: // its successor is owed them
+	case p.o.store != nil && t.left:
+		return true
+	case t.Name != "" && t.offered && p.taken < end: // its successor is owed them
 	case t.sawEnd, t.stopped && p.driver != nil, t.left && t.Received >= end:
 		return true
 	}
@@ -143,11 +149,11 @@ func (o *Outbox) Drain(ctx context.Context) {
 	_ = o.awaitAll(ctx, end, func() bool { // Finish accounts for whatever is left
 		all := true
 		for p := range o.places {
-			if all = all && p.delivered(); p.track != nil && p.track.Local && !p.away() {
+			if all = all && p.delivered(); p.track != nil && p.track.Local && !p.away() && o.store == nil {
 				o.raiseFloor(p.track.Received) // the two can't die apart
 			}
 		}
-		return all && (!o.cfg.Backlog || o.floor >= end)
+		return all && (!o.cfg.Backlog || o.floor >= end || o.store != nil && !slices.ContainsFunc(o.present(), (*Place).reads))
 	}, (*Place).delivered)
 }
 
@@ -163,6 +169,7 @@ func (o *Outbox) Finish(ctx context.Context) {
 		case p.track == nil:
 			p.guess.finishing = ctx.Err() == nil
 			p.rouse()
+		case o.store != nil: // its last receipt comes with its goodbye
 		case p.track.offered, p.driver == nil && (p.track.left || !p.track.sawEnd):
 			p.giveUp(p.taken)
 		case ctx.Err() != nil && !p.away():
@@ -171,10 +178,13 @@ func (o *Outbox) Finish(ctx context.Context) {
 			p.giveUp(p.track.Received)
 		}
 	}
-	for len(o.places) > 0 {
-		if o.await(ctx, o.log.End.Seq) != nil {
-			o.cutOff(o.present(), context.Cause(ctx))
-			ctx = context.Background()
+	plain := func() []*Place { return slices.DeleteFunc(o.present(), func(p *Place) bool { return p.track != nil }) }
+	for _, p := range plain() {
+		for !p.closed {
+			if o.await(ctx, o.log.End.Seq) != nil {
+				o.cutOff(plain(), context.Cause(ctx))
+				ctx = context.Background()
+			}
 		}
 	}
 	o.abandon(errNoPeer)
@@ -192,7 +202,7 @@ func (o *Outbox) Abandon() {
 
 func (o *Outbox) abandon(cause error) {
 	end := o.log.End.Seq
-	if !o.unclaimed(end) {
+	if !o.unclaimed(end) || o.store != nil {
 		return
 	}
 	for _, p := range o.present() {

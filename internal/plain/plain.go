@@ -5,6 +5,7 @@ package plain
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"io"
 
@@ -106,6 +107,9 @@ func (l *Link[P]) Send(ended <-chan error) error {
 			l.Finish()
 			l.Close(nil)
 			return nil
+		case outbox.Break:
+			l.deliverAndAbort(ended)
+			return nil
 		case outbox.Quit:
 			return nil
 		case outbox.Wait:
@@ -116,6 +120,15 @@ func (l *Link[P]) Send(ended <-chan error) error {
 			}
 		}
 	}
+}
+
+// deliverAndAbort waits first, since an abort destroys what is still in the kernel's queue.
+func (l *Link[P]) deliverAndAbort(ended <-chan error) {
+	_ = await.Poll(context.Background(), func() bool { // the context never ends
+		_, undelivered := l.Progress()
+		return undelivered == 0 || len(ended) > 0
+	})
+	l.Abort()
 }
 
 // Precede lets a link's messages go before those of later links if its peer

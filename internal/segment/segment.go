@@ -57,6 +57,25 @@ func (l *Log) Grow(size int) {
 	l.trim()
 }
 
+// Begin makes an empty log go on after the message seq.
+func (l *Log) Begin(seq int64) { l.End.Seq, l.tail.start.Seq = seq, seq }
+
+// Adopt adds a run where it lies. It takes the place of Add.
+func (l *Log) Adopt(run wire.Run) {
+	if len(l.free) == 0 || &l.free[0] != &run.Data[0] {
+		l.free = run.Data[:cap(run.Data)]
+		l.tail.next = &segment{buf: run.Buf.Retain(), data: l.free, start: l.End}
+		l.tail = l.tail.next
+	}
+	l.free = l.free[len(run.Data):]
+	l.End.Bytes += int64(len(run.Data))
+	l.End.Seq += int64(run.Count)
+	l.trim()
+}
+
+// Close releases a log that has no cursor or pin.
+func (l *Log) Close() { l.tail.buf.Release() }
+
 // Pass numbers a message that nobody will read from the log. The log then
 // starts after it, so every cursor and pin must be moved to the end.
 func (l *Log) Pass() {

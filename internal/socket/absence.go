@@ -28,6 +28,10 @@ func (s *Socket) part(l *link, cause error) {
 	case l.tracked == nil:
 		x.place = nil
 		s.endSource(x, cause)
+	case errors.Is(cause, track.ErrBye) && x.account.Stored && s.ctx.Err() == nil: // the next life goes on from here
+		if s.keep(x); x.expected {
+			s.awaitReturn(x, errHandedOver)
+		}
 	case errors.Is(cause, track.ErrBye), errors.Is(cause, track.ErrLeft) && s.ctx.Err() != nil:
 		if x.place != nil {
 			x.place.Left(outbox.ErrPeerLeft)
@@ -71,6 +75,9 @@ func (s *Socket) awaitReturn(x *Session, cause error) {
 		defer s.mu.Unlock()
 		switch {
 		case x.kept == nil || x.since != since || s.ctx.Err() != nil:
+		case x.account.Stored && !s.cfg.UntilClose: // nothing is missing, however long it stays away
+			mark(&x.awaited, false, &s.awaited)
+			s.review()
 		case x.source != nil:
 			s.conclude(x, fmt.Errorf("the sender has had no link for %v, after: %w", patience, cause))
 			s.review()

@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/mangrove-sp/mangrove/internal/endpoint"
+	"github.com/mangrove-sp/mangrove/internal/outbox"
 	"github.com/mangrove-sp/mangrove/internal/track"
 	"github.com/mangrove-sp/mangrove/internal/wire"
 	"github.com/mangrove-sp/mangrove/transport"
@@ -45,8 +46,11 @@ func (s *Socket) Vet(peer *endpoint.Peer) error {
 }
 
 // Introduce implements endpoint.Owner.
-func (s *Socket) Introduce(stream wire.Stream, peer *endpoint.Peer, limit int, token track.ID, seat func(track.Hello) error) (track.Agreement, error) {
+func (s *Socket) Introduce(stream wire.Stream, peer *endpoint.Peer, limit int, token track.ID, seat func(track.Hello) error) (a track.Agreement, err error) {
 	ours := track.Hello{Stream: s.id, Token: token, Name: s.cfg.Name, Patience: s.cfg.StallTimeout, MaxSize: limit}
+	if s.store != nil {
+		ours.Lives = s.store.State.Lives
+	}
 	admit := func(theirs track.Hello) (join track.Join, err error) {
 		peer.Name, peer.Stream = theirs.Name, theirs.Stream.String()
 		if err := s.Vet(peer); err != nil {
@@ -56,20 +60,29 @@ func (s *Socket) Introduce(stream wire.Stream, peer *endpoint.Peer, limit int, t
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		// A dialler's last link has ended, so its position stands still.
-		if session := s.sessions[k]; seat == nil && session != nil && session.source != nil && session.link == nil {
-			join = track.JoinOf(&session.account, session.source)
+		if x := s.sessions[k]; seat != nil || x == nil || x.source == nil || x.link != nil {
+			join.Start = s.cfg.Start
+		} else if shared, forked := x.account.Forked(theirs.Lives); forked {
+			join.Start = outbox.Start{Kind: outbox.After, N: shared}
+		} else {
+			join = track.JoinOf(&x.account, x.source)
 		}
 		return join, s.admits(k, theirs.Name)
 	}
 	if seat == nil {
-		return track.Call(stream, ours, admit)
+		a, err = track.Call(stream, ours, admit)
+	} else {
+		a, err = track.Answer(stream, ours, func(theirs track.Hello) error {
+			if _, err := admit(theirs); err != nil {
+				return err
+			}
+			return seat(theirs)
+		})
 	}
-	return track.Answer(stream, ours, func(theirs track.Hello) error {
-		if _, err := admit(theirs); err != nil {
-			return err
-		}
-		return seat(theirs)
-	})
+	if err == nil && s.out != nil && !a.Known {
+		a.Start, err = s.out.Resolve(a.Start)
+	}
+	return a, err
 }
 
 // rival returns the session whose place a tracked peer with this name would take.

@@ -2,7 +2,6 @@ package socket
 
 import (
 	"context"
-	"crypto/sha256"
 	"math"
 	"sync"
 	"time"
@@ -103,8 +102,8 @@ func meetTracked(pub, sub *Socket, url string) (from, to *link) {
 		return l
 	}
 	there, back := conduit.New(math.MaxInt, math.MaxInt)
-	answered, sum := make(chan *link), sha256.Sum256(append(sub.id[:], url...))
+	answered := make(chan *link)
 	go func() { answered <- shake(pub, there, track.ID{}, func(track.Hello) error { return nil }) }()
-	to = shake(sub, back, track.ID(sum[:]), nil)
+	to = shake(sub, back, tokenOf(sub.id[:], url), nil)
 	return <-answered, to
 }

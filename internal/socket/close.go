@@ -1,6 +1,7 @@
 package socket
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,7 +47,12 @@ func (s *Socket) close(ctx context.Context) {
 	// The endpoints stay open meanwhile, since a peer may still come.
 	var final int64
 	if s.out != nil {
-		if s.out.Refuse(ErrClosed); ctx.Err() == nil {
+		if s.closeFront(); s.store != nil { // a subscriber that is far behind goes on after the restart
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, s.cfg.StallTimeout)
+			defer cancel()
+		}
+		if ctx.Err() == nil {
 			s.out.End(ErrClosed, false)
 		}
 		s.out.Drain(ctx)
@@ -68,11 +74,13 @@ func (s *Socket) close(ctx context.Context) {
 	s.busy.Wait()
 	_ = s.mangos.Close() // its only error would be our protocol's
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	for s.kept.Len() > 0 {
 		s.forget(s.kept.Front().Value.(*Session))
 	}
-	local.Delete(s.id)
+	s.mu.Unlock()
+	if local.Delete(s.id); s.store != nil {
+		s.closeErr = cmp.Or(s.storeLoss(s.store.Close()), s.closeErr)
+	}
 }
 
 // settle waits for senders that may not know what has been taken: until they have

@@ -65,7 +65,11 @@ func (s *Socket) awaitAnswer(x *Session, until time.Time) {
 		case heard() != before && time.Now().Before(until):
 			s.awaitAnswer(x, until)
 		default:
-			s.conclude(x, errUnanswered)
+			cause := errUnanswered
+			if x.account.Stored && s.cfg.Name != "" { // its place is on disk
+				cause, s.sequel = nil, max(s.sequel, track.Continued)
+			}
+			s.conclude(x, cause)
 			x.source.GiveBack(math.MaxInt64) // nothing may follow the end
 			s.review()
 		}

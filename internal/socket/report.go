@@ -150,6 +150,13 @@ func (r *reporter) trouble(t outbox.Trouble) {
 	if t&outbox.Evicted != 0 {
 		notice.Evicting.Log(r.log, slog.LevelWarn)
 	}
+	if t&outbox.Unreadable != 0 && r.begins(episode{what: notice.StoreDamaged}) {
+		notice.StoreDamaged.Log(r.log, slog.LevelWarn)
+	}
+}
+
+func (r *reporter) alarm(what notice.Notice, cause error) {
+	what.Log(r.log, slog.LevelWarn, slog.Any("cause", cause))
 }
 
 // failing returns the latest failed attempt of an endpoint that is in trouble.

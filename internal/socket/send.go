@@ -27,7 +27,7 @@ func (s *Socket) Send(ctx context.Context, topic string, payload []byte) error {
 	if prefix.Len()+len(payload) > s.cfg.MaxSize {
 		return s.Check(topic, payload)
 	}
-	if err := s.out.Append(ctx, prefix, payload); err != nil {
+	if err := s.front.Append(ctx, prefix, payload); err != nil {
 		return s.Explain(err)
 	}
 	return nil
@@ -50,18 +50,30 @@ func (s *Socket) SendAll(ctx context.Context, count int, bodies int64, fill func
 	if limit := max(64<<20, s.cfg.MaxSize); bodies > int64(limit) {
 		return fmt.Errorf("all %d messages together: %w", count, wire.TooLarge(uint64(bodies), limit))
 	}
-	return s.Explain(s.out.AppendAll(ctx, int(bodies)+count*wire.Head, fill))
+	return s.Explain(s.front.AppendAll(ctx, int(bodies)+count*wire.Head, fill))
 }
 
 // Flush waits until what was accepted is written, and reports any loss since
 // the last report.
-func (s *Socket) Flush(ctx context.Context) error { return s.wait(ctx, s.out.Flush, false) }
+func (s *Socket) Flush(ctx context.Context) error {
+	if s.store != nil {
+		return s.wait(ctx, s.synced, false)
+	}
+	return s.wait(ctx, s.out.Flush, false)
+}
 
 // WaitTaken is Flush until the peers' programs have taken it.
-func (s *Socket) WaitTaken(ctx context.Context) error { return s.wait(ctx, s.out.WaitTaken, true) }
+func (s *Socket) WaitTaken(ctx context.Context) error { return s.wait(ctx, s.taken, true) }
 
 // WaitDone is WaitTaken for a feed that peers may leave as they please.
-func (s *Socket) WaitDone(ctx context.Context) error { return s.wait(ctx, s.out.WaitTaken, false) }
+func (s *Socket) WaitDone(ctx context.Context) error { return s.wait(ctx, s.taken, false) }
+
+func (s *Socket) taken(ctx context.Context) error {
+	if err := s.synced(ctx); err != nil {
+		return err
+	}
+	return s.out.WaitTaken(ctx)
+}
 
 func (s *Socket) wait(ctx context.Context, until func(context.Context) error, taken bool) error {
 	if s.Closing() {
@@ -79,11 +91,25 @@ func (s *Socket) wait(ctx context.Context, until func(context.Context) error, ta
 // EndStream accepts no more, and lets each tracked peer see the end without
 // waiting for the others, as it would at Close. With continued, it is told that
 // a successor will go on.
-func (s *Socket) EndStream(continued bool) { s.out.End(ErrClosed, continued) }
+func (s *Socket) EndStream(continued bool) {
+	s.closeFront()
+	s.out.End(ErrClosed, continued)
+}
 
 // Taken waits until more than n messages have been taken by some peer, and
-// returns how many have.
-func (s *Socket) Taken(ctx context.Context, n int64) (int64, error) { return s.out.Taken(ctx, n) }
+// returns how many have. With a store, that is how many are safe in it.
+func (s *Socket) Taken(ctx context.Context, n int64) (int64, error) {
+	if s.store == nil {
+		return s.out.Taken(ctx, n)
+	}
+	earlier := s.store.State.Last
+	written, err := s.out.Taken(ctx, earlier+n)
+	// Even after ctx has ended, so that a relay's last look finds all.
+	if failed := s.store.Sync(context.WithoutCancel(ctx)); failed != nil {
+		return n, failed
+	}
+	return written - earlier, err
+}
 
 // Pulse changes whenever a peer shows that it is not frozen.
 func (s *Socket) Pulse() int64 { return s.out.Pulse() }
@@ -93,8 +119,12 @@ func (s *Socket) BreakLinks(ctx context.Context) error {
 	if s.Closing() {
 		return ErrClosed
 	}
-	broken, err := s.out.Break(ctx)
-	if err != nil {
+	var broken []*outbox.Place
+	err := s.synced(ctx)
+	if err == nil {
+		broken, err = s.out.Break(ctx)
+	}
+	if err = cmp.Or(err, s.synced(ctx)); err != nil {
 		return s.Explain(err)
 	}
 	s.mu.Lock()

@@ -12,6 +12,7 @@ import (
 	"github.com/mangrove-sp/mangrove/internal/notice"
 	"github.com/mangrove-sp/mangrove/internal/outbox"
 	"github.com/mangrove-sp/mangrove/internal/plain"
+	"github.com/mangrove-sp/mangrove/internal/store"
 	"github.com/mangrove-sp/mangrove/internal/track"
 	"github.com/mangrove-sp/mangrove/transport"
 )
@@ -67,19 +68,22 @@ func (s *Socket) gap(x *Session, missed int64, cause error) error {
 
 var (
 	errSucceeded  = errors.New("the sender did not end its stream, and another has taken its place")
+	errPlainStart = errors.New("a plain link can't start where this end has asked")
+	errForked     = errors.New("the sender's store has lost messages that this end has had, and their numbers come again")
 	errHandedOver = errors.New("it stopped in mid-stream, to be continued by a successor")
 )
 
 // join gives a link its session: a new one, or the one that it resumes.
 func (s *Socket) join(l *link) error {
 	x := &Session{Peer: l.peer, endpoint: l.endpoint, lineage: s.lineageOf(l.dialer(), l.peer.Name)}
+	x.account.Start = s.cfg.Start
 	resumed := false
 	if l.tracked != nil {
 		x.key = keyOf(l.peer, l.tracked.Hello)
 		if err := s.admits(x.key, l.peer.Name); err != nil {
 			return err
 		}
-		if old := s.sessions[x.key]; old != nil {
+		if old := s.sessions[x.key]; old != nil && !s.replaceFork(old, x, l.tracked.Lives) {
 			x, resumed = old, true
 		}
 	} else if s.over {
@@ -100,8 +104,11 @@ func (s *Socket) join(l *link) error {
 		s.sequel = track.Complete
 	}
 	if s.in != nil && !resumed {
-		x.account.FromStart = elder != nil && !s.isPair()
+		x.account.FromStart = elder != nil && !s.isPair() && x.account.Start.Kind == outbox.Now
 		s.addSource(l, x)
+	}
+	if s.out == nil && l.tracked != nil && len(l.tracked.Lives) > 0 {
+		x.followStore(l.tracked.Lives, s.cfg.Name != "")
 	}
 	if x.lineage != (lineage{}) {
 		s.last[x.lineage] = x
@@ -116,9 +123,36 @@ func (s *Socket) join(l *link) error {
 	if l.tracked != nil {
 		s.connect(l, x)
 	} else if l.plain.Source = x.source; x.source != nil {
+		if s.cfg.Start.Kind != outbox.Now {
+			x.source.Jump(0, s.gap(x, 0, errPlainStart), 0)
+		}
 		x.source.Connect(l.plain)
 	}
 	return nil
+}
+
+// replaceFork ends a session with a gap if its sender's store has gone back, and lets
+// fresh go on from what the two have in common. It reports whether it has.
+func (s *Socket) replaceFork(old, fresh *Session, lives []store.Life) bool {
+	shared, forked := old.account.Forked(lives)
+	if forked {
+		old.source.Reopen()
+		old.complete = false
+		mark(&old.expected, true, &s.expected)
+		s.conclude(old, errForked)
+		s.forget(old)
+		fresh.account.Start = outbox.Start{Kind: outbox.After, N: shared}
+	}
+	return forked
+}
+
+// followStore readies the session for a link to a stored stream, which goes on even if it has ended.
+func (x *Session) followStore(lives []store.Life, named bool) {
+	a, life := &x.account, lives[len(lives)-1].ID
+	if a.Stored && !a.Known && a.Life != life && !named && a.Start.Kind == outbox.Now {
+		a.FromStart = true // the sender has died before it told us our place
+	}
+	a.Stored, a.Life, a.Ended, x.complete, x.handedOver = true, life, false, false, false
 }
 
 // joinOutbox finds the peer's place. A successor inherits its elder's if they
@@ -145,8 +179,8 @@ func (s *Socket) joinOutbox(l *link, x, elder *Session) (err error) {
 	}
 	_, near := local.Load(t.Hello.Stream)
 	place, err = s.out.Track(place, outbox.Terms{
-		Named: l.peer.Name != "", Local: near && s.cfg.Network == nil, Beats: l.kernel != nil, Direct: l.direct, MaxSize: t.Hello.MaxSize,
-		Known: t.Known, Received: t.Received, Taken: t.Taken,
+		Name: l.peer.Name, Local: near && s.cfg.Network == nil, Beats: l.kernel != nil, Direct: l.direct, MaxSize: t.Hello.MaxSize,
+		Known: t.Known, Received: t.Received, Taken: t.Taken, First: t.First, Start: t.Start,
 		OnCutOff: func(cause error) { s.report.warn(notice.CutOff, x.endpoint, x.Peer, cause) },
 	}, t, t.Bell)
 	if err != nil {

@@ -16,6 +16,7 @@ import (
 	"github.com/mangrove-sp/mangrove/internal/filter"
 	"github.com/mangrove-sp/mangrove/internal/inbox"
 	"github.com/mangrove-sp/mangrove/internal/outbox"
+	"github.com/mangrove-sp/mangrove/internal/store"
 	"github.com/mangrove-sp/mangrove/internal/track"
 	"github.com/mangrove-sp/mangrove/internal/wire"
 	"github.com/mangrove-sp/mangrove/transport"
@@ -43,6 +44,8 @@ type Config struct {
 	Retain        int  // bytes
 	UntilClose    bool // receiving ends once the peers have come and gone
 	ManualAck     bool
+	Store         store.Config // unless its Dir is empty
+	Start         outbox.Start
 	// Standby lets a pair's second peer wait for its turn, where it would be turned away.
 	Standby bool
 
@@ -57,6 +60,8 @@ type Socket struct {
 	socketBuffer int         // if the user has set one
 	header       wire.Prefix // of each body that a pair sends or receives
 	out          *outbox.Outbox
+	front        *outbox.Outbox // takes what is sent; the same as out, unless there is a store
+	store        *store.Store
 	in           *inbox.Inbox[*Session]
 	id           track.ID
 	mangos       mangos.Socket
@@ -103,16 +108,22 @@ func New(cfg Config) (*Socket, error) {
 		cfg: cfg, id: track.NewID(), socketBuffer: socketBuffer, dialled: map[string]bool{}, links: map[*link]struct{}{},
 		sessions: map[key]*Session{}, last: map[lineage]*Session{}, byPeer: map[*transport.Peer]*Session{},
 	}
-	local.Store(s.id, nil)
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.patience, s.hurry = context.WithCancelCause(context.Background())
 	s.report.init(cfg.Link)
 	if cfg.Protocol != Sub {
-		s.out = outbox.New(outbox.Config{
+		out := outbox.Config{
 			Limit: cfg.SendBuffer, Resume: cfg.ResumeBytes, MaxSize: cfg.MaxSize, Stall: cfg.StallTimeout, Drop: cfg.Drop, Retain: cfg.Retain,
 			Backlog: cfg.Backlog || s.isPair(), Strict: s.isPair(), Notify: s.report.trouble,
-		})
+		}
+		if cfg.Store.Dir == "" {
+			s.out = outbox.New(out)
+			s.front = s.out
+		} else if err := s.openStore(out); err != nil {
+			return nil, err
+		}
 	}
+	local.Store(s.id, nil)
 	if cfg.Protocol == Pair1 {
 		s.header.Text = "\x00\x00\x00\x01" // the hop count
 	}

@@ -40,18 +40,21 @@ func (s *Socket) Tickets(grain int64) *Tickets {
 // called after a few hundred at most, before any wait, and at the end.
 func (t *Tickets) Scan(ctx context.Context, f func(from *transport.Peer, topic, payload []byte) (mark int64, err error), flush func() error) (err error) {
 	var fresh []ticket
-	issue := func() (err error) {
-		if len(fresh) > 0 && flush != nil {
-			err = flush()
+	// Tickets go first, since the work may reach their marks long before flush returns.
+	issue := func() error {
+		if len(fresh) == 0 {
+			return nil
 		}
 		t.mu.Lock()
-		defer t.mu.Unlock()
 		for _, next := range fresh {
 			t.queue = t.extend(t.queue, next)
 		}
-		fresh = fresh[:0]
 		t.redeem()
-		return err
+		t.mu.Unlock()
+		if fresh = fresh[:0]; flush == nil {
+			return nil
+		}
+		return flush()
 	}
 	t.s.Loop(func(h *Hand) {
 		err = t.s.scan(ctx, h, func(topic, payload []byte) error {

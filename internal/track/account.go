@@ -3,8 +3,10 @@ package track
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/mangrove-sp/mangrove/internal/outbox"
+	"github.com/mangrove-sp/mangrove/internal/store"
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
 
@@ -16,7 +18,13 @@ type Account struct {
 	Ended bool
 	// FromStart makes it a gap if that is not at its first message.
 	FromStart bool
+	Start     outbox.Start // what to ask for
+	// Life is that of the sender's store, on the last link. Stored says that it has one,
+	// so that its stream may go on after any goodbye.
+	Life   int64
+	Stored bool
 
+	first   int64 // where the sender has said that our share begins
 	at      int64 // the last number that has been passed
 	counted int64 // messages received, or told as missed, or not ours
 	breaks  int64
@@ -40,25 +48,49 @@ func gapOf(missed int64, cause error) gap {
 // The causes of gaps.
 var (
 	errLateStart = errors.New("the stream had begun before this link")
+	errUnmet     = errors.New("the sender can't start where this end has asked: that takes a store which reaches there")
 	errBreak     = errors.New("the sender reported a gap of its own")
 	errBrokeOff  = errors.New("the sender stopped before the end of its stream")
 	skipCauses   = map[outbox.Why]error{
 		outbox.Lagged:   errors.New("this end lagged, and the sender drops"),
 		outbox.CutOff:   fmt.Errorf("%w: this end took nothing while others waited", outbox.ErrCutOff),
 		outbox.TooLarge: fmt.Errorf("%w for this end", wire.ErrTooLarge),
+		outbox.Expired:  errors.New("they have gone from the sender's store, at its bound"),
+		outbox.Damaged:  errors.New("the sender's store is damaged there"),
 	}
 	errAbsent = errors.New("this end was away for longer than the sender could keep them")
 )
 
-func (a *Account) start(at, owed int64) (gap, error) {
+func (a *Account) start(at, owed, first int64, unmet bool) (gap, error) {
 	if a.Known || owed < at {
 		return gap{}, violation("it starts its stream anew")
 	}
-	a.Known, a.at, a.counted = true, at, owed
-	if !a.FromStart {
+	a.Known, a.at, a.counted, a.first = true, at, owed, first
+	switch {
+	case unmet && a.Start.Kind == outbox.Unbroken:
+		return gap{cause: errLateStart}, nil
+	case unmet:
+		return gap{cause: errUnmet}, nil
+	case !a.FromStart:
 		return gap{}, nil
 	}
 	return gapOf(owed, errLateStart), nil
+}
+
+// Forked reports whether a stored stream has given numbers that this end has seen to other
+// messages, or may have. It returns the last message that is the same in both.
+func (a *Account) Forked(lives []store.Life) (shared int64, forked bool) {
+	if !a.Known || !a.Stored {
+		return 0, false
+	}
+	i := slices.IndexFunc(lives, func(life store.Life) bool { return life.ID == a.Life })
+	shared = max(a.at, a.to)
+	for _, life := range lives[i+1:] {
+		if shared > life.After {
+			shared, forked = life.After, true
+		}
+	}
+	return shared, forked || i < 0
 }
 
 func (a *Account) flowing() error {
@@ -127,6 +159,9 @@ func (a *Account) broke(n int64) gap {
 // bye ends the account of a sender whose last message is final. An early one
 // has left before it served the link.
 func (a *Account) bye(final int64, early bool) (g gap) {
+	if a.Stored {
+		return g
+	}
 	if !a.Ended && (a.Known || !early) {
 		if g.cause = errBrokeOff; a.Known {
 			g.missed = max(0, final-a.counted)

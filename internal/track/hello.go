@@ -2,12 +2,15 @@ package track
 
 import (
 	"crypto/rand"
+	"encoding/binary"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
 
+	"github.com/mangrove-sp/mangrove/internal/outbox"
+	"github.com/mangrove-sp/mangrove/internal/store"
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
 
@@ -32,12 +35,15 @@ type Hello struct {
 	Name     string
 	Patience time.Duration // its StallTimeout
 	MaxSize  int
+	Lives    []store.Life // of its store, if it has one. The last is this one
 }
 
 // A Join is how far a socket has come in its peer's stream.
 type Join struct {
 	Known           bool
 	Received, Taken int64
+	First           int64        // as the peer has said at the start
+	Start           outbox.Start // unless it is known
 }
 
 // An Agreement is the outcome of a handshake.
@@ -116,13 +122,17 @@ func (r refused) Error() string        { return fmt.Sprintf("the peer refused th
 func (r refused) Is(target error) bool { return target == error(Reason(r)) }
 
 func (h Hello) writeTo(s wire.Stream) error {
-	f := newFrame(kindHello, h.Patience.Microseconds(), int64(h.MaxSize))
-	f.rest = slices.Concat(h.Stream[:], h.Token[:], []byte(h.Name))
+	f := newFrame(kindHello, h.Patience.Microseconds(), int64(h.MaxSize), int64(len(h.Lives)))
+	f.rest = slices.Concat(h.Stream[:], h.Token[:])
+	for _, life := range h.Lives {
+		f.rest = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(f.rest, uint64(life.ID)), uint64(life.After))
+	}
+	f.rest = append(f.rest, h.Name...)
 	return f.writeTo(s)
 }
 
 func (j Join) writeTo(s wire.Stream) error {
-	return newFrame(kindJoin, flag(j.Known, 1), j.Received, j.Taken).writeTo(s)
+	return newFrame(kindJoin, flag(j.Known, 1), j.Received, j.Taken, j.First, int64(j.Start.Kind), j.Start.N).writeTo(s)
 }
 
 func expect(s wire.Stream, kind byte) (frame, error) {
@@ -148,15 +158,20 @@ func readHello(s wire.Stream) (h Hello, err error) {
 	if err != nil {
 		return h, err
 	}
-	if names := len(f.rest) - 2*len(h.Stream); names < 0 || names > MaxName {
+	const ids, life = 2 * len(ID{}), 16
+	name := ids + life*int(min(f.n[2], wire.ControlSlack))
+	if name > len(f.rest) || len(f.rest)-name > MaxName {
 		return h, violation("its hello has %d bytes", len(f.rest))
 	}
 	h.Patience, h.MaxSize = time.Duration(min(f.n[0], 1<<50))*time.Microsecond, int(min(f.n[1], wire.MaxSize))
-	h.Stream, h.Token, h.Name = ID(f.rest), ID(f.rest[len(h.Stream):]), string(f.rest[2*len(h.Stream):])
+	h.Stream, h.Token, h.Name = ID(f.rest), ID(f.rest[len(h.Stream):]), string(f.rest[name:])
+	for b := range slices.Chunk(f.rest[ids:name], life) {
+		h.Lives = append(h.Lives, store.Life{ID: wire.Number(b), After: max(0, wire.Number(b[8:]))})
+	}
 	return h, nil
 }
 
 func readJoin(s wire.Stream) (Join, error) {
 	f, err := expect(s, kindJoin)
-	return Join{f.n[0] != 0, f.n[1], f.n[2]}, err
+	return Join{f.n[0] != 0, f.n[1], f.n[2], f.n[3], outbox.Start{Kind: outbox.StartKind(f.n[4]), N: f.n[5]}}, err
 }

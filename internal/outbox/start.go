@@ -1,0 +1,82 @@
+package outbox
+
+// A Start is where a new subscriber asks to begin. Its numbers are part of the wire format.
+type Start struct {
+	Kind StartKind
+	N    int64
+}
+
+// A StartKind says what a Start's number means.
+type StartKind int64
+
+// The kinds.
+const (
+	Now    StartKind = iota // or at the backlog
+	Oldest                  // that the store has
+	After                   // the message N
+	Since                   // N microseconds after 1970
+	// Unbroken is Now for a peer that has had a predecessor. It is met only if the
+	// stream has waited for it.
+	Unbroken
+	// Unmet is After, for a Start that has turned out to be older than the store.
+	Unmet
+)
+
+// Resolve turns a time into a number. It may read the disk, so it goes before Track.
+func (o *Outbox) Resolve(start Start) (Start, error) {
+	if start.Kind != Since || o.store == nil {
+		return start, nil
+	}
+	seq, kept, err := o.store.Before(min(start.N, 1<<53) * 1000)
+	if seq = min(seq, o.Last()); !kept {
+		return Start{Unmet, seq}, err
+	}
+	return Start{After, seq}, err
+}
+
+// startOf returns the message after which a new peer's share begins, and whether
+// that is what it has asked for. What has gone from the store is told when it gets there.
+func (o *Outbox) startOf(terms Terms) (first int64, met bool) {
+	start, now := terms.Start, o.joinPoint()
+	switch {
+	case start.Kind == Unbroken:
+		return now, o.cfg.Backlog || now == 0
+	case o.store == nil:
+		return now, start.Kind == Now
+	case terms.Name != "" && o.store.State.NamesLost > o.oldest(): // it may have had a place
+		return o.oldest(), false
+	case start.Kind == Oldest:
+		return o.oldest(), true
+	case (start.Kind == After || start.Kind == Unmet) && start.N <= o.log.End.Seq:
+		return start.N, start.Kind == After
+	}
+	return now, start.Kind == Now
+}
+
+// placeOf makes the place of a tracked peer that has none in memory.
+func (o *Outbox) placeOf(terms Terms) (p *Place) {
+	o.forgetFloor()
+	t := new(tracking)
+	name, named := o.names[terms.Name]
+	switch {
+	case terms.Known && o.store != nil:
+		p = o.newPlace(terms.First, terms.Received)
+		t.breaks = o.breaksBefore(p.at, true)
+	case terms.Known: // it has come back too late for its place
+		p = o.newPlace(terms.Taken, terms.Received)
+		if t.breaks = o.breaksBefore(p.at, true); o.cfg.Strict {
+			p.lift(Absent, p.at)
+		}
+	case named:
+		p, t.breaks = o.newPlace(name.Joined, name.Taken), name.Breaks
+	default:
+		first, met := o.startOf(terms)
+		p, t.unmet = o.newcomer(first), !met
+		t.breaks = o.breaksBefore(first, false)
+	}
+	if p.track = t; o.store != nil && terms.Name != "" && !named {
+		o.store.Urge()
+		t.enrolling = true
+	}
+	return p
+}

@@ -1,0 +1,136 @@
+package socket
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+
+	"github.com/mangrove-sp/mangrove/internal/await"
+	"github.com/mangrove-sp/mangrove/internal/notice"
+	"github.com/mangrove-sp/mangrove/internal/outbox"
+	"github.com/mangrove-sp/mangrove/internal/store"
+	"github.com/mangrove-sp/mangrove/internal/track"
+	"github.com/mangrove-sp/mangrove/internal/wire"
+	"github.com/mangrove-sp/mangrove/transport"
+)
+
+// A publisher with a store has two outboxes. The front one takes what is published, and
+// its only peer is the disk. What that has written goes on to the peers' outbox.
+
+// cachedBuffers is how many send buffers a subscriber may lag before it reads from disk.
+const cachedBuffers = 4
+
+// A disk is the front outbox's peer.
+type disk struct{}
+
+func (disk) Offer(wire.Run, []byte) wire.Outcome     { return wire.Declined }
+func (disk) Progress() (mark int64, undelivered int) { return 0, 0 }
+func (disk) Abort()                                  {}
+
+func (s *Socket) openStore(out outbox.Config) (err error) {
+	cfg := s.cfg.Store
+	cfg.Format, cfg.Backlog, cfg.Retain = s.cfg.Format, out.Backlog, out.Retain > 0
+	if s.store, err = store.Open(cfg); err != nil {
+		return err
+	}
+	// What is in front when the store fills up is still written, so it must be little.
+	s.front = outbox.New(outbox.Config{Limit: int(min(int64(out.Limit), cfg.Bytes/8))})
+	out.Limit, out.MaxSize, out.Format, out.Names = min(out.Limit, 1<<28)*cachedBuffers, wire.MaxSize, cfg.Format, s.cfg.MaxPeers
+	s.id = track.ID(s.store.State.Stream)
+	if s.out, err = outbox.Stored(out, s.store); err != nil {
+		s.store.Abandon()
+		return err
+	}
+	s.store.Keep(store.Owner{Marks: s.out.Marks, Values: s.out.Values, Hold: s.front.Hold, Failed: func(cause error) {
+		s.front.Refuse(cause)
+		go s.report.alarm(notice.StoreFailed, cause) // a log's handler may use the socket
+	}})
+	bell := await.NewBell()
+	go s.writeStore(s.front.Join(disk{}, bell), bell)
+	return nil
+}
+
+func (s *Socket) writeStore(place *outbox.Place, bell await.Bell) {
+	for {
+		switch it := place.Next(); it.Step {
+		case outbox.Write:
+			err := s.store.Append(it.Run)
+			if err == nil {
+				s.out.Adopt(it.Run)
+			}
+			place.Wrote(err)
+		case outbox.Wait:
+			<-bell
+		default:
+			_ = place.Leave(nil) // nobody cuts the disk off
+			return
+		}
+	}
+}
+
+// synced waits until all that was accepted is safe in the store, if there is one.
+func (s *Socket) synced(ctx context.Context) error {
+	if s.store == nil {
+		return nil
+	}
+	if err := s.front.Flush(ctx); err != nil {
+		return err
+	}
+	if err := s.store.Sync(ctx); !errors.Is(err, ctx.Err()) {
+		return s.storeLoss(err)
+	}
+	return ctx.Err()
+}
+
+// storeLoss adds to the store's failure how much it has cost.
+func (s *Socket) storeLoss(failure error) error {
+	if failure == nil {
+		return nil
+	}
+	loss := s.front.TakeLoss(false)
+	return &transport.LossError{Messages: loss.Messages, Bytes: loss.Bytes, Cause: failure}
+}
+
+// closeFront accepts no more. It writes the rest to any store, however little time there is. If that fails,
+// the stream ends in a gap.
+func (s *Socket) closeFront() {
+	if s.front.Refuse(ErrClosed); s.store == nil {
+		return
+	}
+	ctx := context.Background()
+	_ = s.front.Flush(ctx) // the context never ends
+	s.front.Finish(ctx)
+	if s.store.Sync(ctx) != nil {
+		_, _ = s.out.Break(ctx) // closing the store reports the failure
+	}
+}
+
+// Stored reports whether the socket has a store, and Crashed whether that was not closed.
+func (s *Socket) Stored() bool { return s.store != nil }
+
+// Crashed is described at Stored.
+func (s *Socket) Crashed() bool { return s.store != nil && s.store.Crashed }
+
+// Token implements endpoint.Owner. A stream that outlives its process keeps its tokens.
+func (s *Socket) Token(endpoint string) track.ID {
+	if s.store == nil {
+		return track.NewID()
+	}
+	return tokenOf(s.store.State.Secret, endpoint)
+}
+
+func tokenOf(secret []byte, endpoint string) track.ID {
+	sum := sha256.Sum256(append(secret[:len(secret):len(secret)], endpoint...))
+	return track.ID(sum[:])
+}
+
+// A Start is opaque, so that package pubsub can show it, and the commands can make any.
+type Start struct{ wire outbox.Start }
+
+// StartAt is the reverse of Wire.
+func StartAt(kind outbox.StartKind, n int64) Start {
+	return Start{outbox.Start{Kind: kind, N: min(max(n, 0), 1<<61)}}
+}
+
+// Wire returns what a subscriber asks its publishers for.
+func (s Start) Wire() outbox.Start { return s.wire }

@@ -1,0 +1,179 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"github.com/mangrove-sp/mangrove/internal/await"
+	"github.com/mangrove-sp/mangrove/internal/wire"
+)
+
+// A Store is a shelf with its one writer. One goroutine at a time may Append; the
+// other methods are safe for concurrent use. After any failure to write, it takes no more.
+type Store struct {
+	*Shelf
+	Crashed bool // its last publisher did not close it
+
+	cfg              Config
+	segmentSize      int64
+	lock             *flock.Flock
+	owner            Owner
+	syncDue, trimDue await.Bell
+	stop             context.CancelFunc
+	running          sync.WaitGroup
+
+	writing sync.Mutex // guards the next three, and comes before the other locks
+	active  *segment   // nil until the next Append begins one
+	began   int64      // the time of its first record in this life
+	scratch []byte
+
+	saving      sync.Mutex // guards the next three
+	saved       State
+	valuesLast  int64 // as saved
+	valuesBytes int64 // appended, at that time
+
+	// The shelf's lock guards the rest.
+	bytes, appended int64
+	taken           int64
+	full            bool
+	dirDirty        bool
+	synced          int64
+	asked, answered int64 // rounds of syncing
+	urgent          bool  // the next round saves the marks too
+	failure         error
+	progress        await.Signal
+}
+
+// An Owner is the publisher as its store sees it.
+type Owner struct {
+	Marks  func() Marks
+	Values func() Values
+	// Hold says whether more messages must wait. It is called with the store's lock.
+	Hold func(bool)
+	// Failed is called once, with that lock too.
+	Failed func(error)
+}
+
+// Keep starts to sync and to trim the store in the background.
+func (s *Store) Keep(owner Owner) {
+	ctx, stop := context.WithCancel(context.Background())
+	s.owner, s.stop, s.Values = owner, stop, Values{}
+	// Syncing can take long, and must not keep old segments from going.
+	for bell, work := range map[await.Bell]func(ticked bool) error{s.syncDue: s.sync, s.trimDue: s.tidy} {
+		s.running.Go(func() {
+			tick := time.NewTicker(syncEvery)
+			defer tick.Stop()
+			for ticked := false; ctx.Err() == nil; {
+				s.fail(work(ticked))
+				select {
+				case <-tick.C:
+					ticked = true
+				case <-bell:
+					ticked = false
+				case <-ctx.Done():
+				}
+			}
+		})
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.review()
+}
+
+// fail notes the first failure, and returns it.
+func (s *Store) fail(err error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err != nil && s.failure == nil {
+		s.failure = describe(s.cfg.Dir, err)
+		s.owner.Failed(s.failure)
+		s.progress.Broadcast()
+	}
+	return s.failure
+}
+
+// Append hands a run to the operating system, after which no kill can lose it.
+func (s *Store) Append(run wire.Run) error {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	if err := s.fail(nil); err != nil {
+		return err
+	}
+	now := max(time.Now().UnixNano(), s.newest)
+	if g := s.active; g == nil || g.size > int64(headerSize) && (g.size+int64(len(run.Data)) > s.segmentSize || s.cfg.Age > 0 && now-s.began > int64(s.cfg.Age/16)) {
+		if err := s.rotate(); err != nil {
+			return s.fail(err)
+		}
+	}
+	g := s.active
+	if g.size == int64(headerSize) {
+		s.began = now
+	}
+	r := record{offset: g.size, first: s.last + 1, time: now, size: len(run.Data), count: run.Count, sum: checksum(run.Data)}
+	rest := run.Data
+	if s.scratch = g.appendHead(s.scratch[:0], r); len(rest) <= 16<<10 { // a copy costs less than a second write
+		s.scratch, rest = append(s.scratch, rest...), nil
+	}
+	_, err := g.file.WriteAt(s.scratch, r.offset)
+	if err == nil && rest != nil {
+		_, err = g.file.WriteAt(rest, r.offset+recordHead)
+	}
+	if err != nil {
+		return s.fail(err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.bytes, s.appended = s.bytes+r.end()-g.size, s.appended+r.end()-g.size
+	g.size, s.last, s.newest = r.end(), r.last(), now
+	s.review()
+	return nil
+}
+
+// rotate begins a segment. The last one is closed once it is synced.
+func (s *Store) rotate() (err error) {
+	g := &segment{header: header{s.last + 1, s.newest, rand.Uint32()}, size: int64(headerSize)}
+	if g.file, err = s.cfg.Disk.Open(s.pathOf(g)); err != nil {
+		return err
+	}
+	if err = g.file.Truncate(0); err == nil {
+		_, err = g.file.WriteAt(g.encode(), 0)
+	}
+	if err != nil {
+		return errors.Join(err, g.file.Close())
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.segments, s.active, s.bytes, s.dirDirty = append(s.segments, g), g, s.bytes+g.size, true
+	return nil
+}
+
+// Close syncs and saves all, and returns the store's failure, if it has had one.
+func (s *Store) Close() error {
+	s.stop()
+	s.running.Wait()
+	s.fail(s.sync(true))
+	if s.cfg.Retain {
+		s.fail(s.saveValues(s.last))
+	}
+	s.fail(s.save(s.fail(nil) == nil))
+	return s.fail(s.release())
+}
+
+// Abandon is Close for a publisher that has failed to start.
+func (s *Store) Abandon() {
+	_ = s.release() // nothing has been written
+}
+
+func (s *Store) release() (err error) {
+	for _, g := range s.segments {
+		if g.file != nil {
+			err = errors.Join(err, g.file.Close())
+		}
+	}
+	return errors.Join(err, s.lock.Close())
+}

@@ -1,0 +1,116 @@
+package store
+
+import (
+	"errors"
+	"io/fs"
+	"time"
+)
+
+// Take says that under Backlog the messages up to seq may go.
+func (s *Store) Take(seq int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.taken = seq; s.bytes > s.cfg.Bytes {
+		s.review()
+	}
+}
+
+// isHeld reports whether the oldest segment has a message that must stay.
+func (s *Store) isHeld() bool {
+	last, _ := s.lastOf(0)
+	return s.cfg.Backlog && s.taken < last
+}
+
+// review holds the publisher back while the oldest segment can't go, or is slow to.
+func (s *Store) review() {
+	over := s.bytes - s.cfg.Bytes
+	held, spare := over > 0 && s.isHeld(), len(s.segments) > 1
+	if over > 0 && !held && spare {
+		s.trimDue.Ring()
+	}
+	if full := held || spare && over > s.segmentSize; full != s.full {
+		s.full = full
+		s.owner.Hold(full)
+	}
+}
+
+// valuesEvery bounds the bytes that an opening must read to catch up with the values.
+const valuesEvery = 64 << 20
+
+// tidy removes the segments beyond the bounds, and at a tick saves what has changed.
+func (s *Store) tidy(ticked bool) (err error) {
+	for more := true; more && err == nil; {
+		more, err = s.trim()
+	}
+	if !ticked || err != nil {
+		return err
+	}
+	s.mu.Lock()
+	last, appended := s.last, s.appended
+	s.mu.Unlock()
+	if s.cfg.Retain && appended-s.valuesBytes > valuesEvery { // only this goroutine changes that
+		err = s.saveValues(last)
+	}
+	return errors.Join(err, s.save(false))
+}
+
+// trim removes the oldest segment if it is due, and reports whether to look again.
+func (s *Store) trim() (bool, error) {
+	s.mu.Lock()
+	if len(s.segments) == 0 || s.isHeld() {
+		s.mu.Unlock()
+		return false, nil
+	}
+	g, alone := s.segments[0], len(s.segments) == 1
+	last, newest := s.lastOf(0)
+	due := !alone && s.bytes > s.cfg.Bytes || s.cfg.Age > 0 && last >= g.first && time.Since(time.Unix(0, newest)) > s.cfg.Age
+	s.mu.Unlock()
+	if !due {
+		return false, nil
+	}
+	if alone { // the name of an empty segment keeps the numbering
+		return s.retire(last)
+	}
+
+	// What a restart would look for in the segment is saved first.
+	s.saving.Lock()
+	stale := s.cfg.Backlog && s.saved.Taken < last
+	s.saving.Unlock()
+	if stale {
+		if err := s.save(false); err != nil {
+			return false, err
+		}
+	}
+	if s.cfg.Retain {
+		if err := s.saveValues(last); err != nil {
+			return false, err
+		}
+	}
+
+	s.mu.Lock()
+	file := g.file
+	g.file = nil
+	s.mu.Unlock()
+	if file != nil {
+		_ = file.Close() // what it had to write is no longer wanted
+	}
+	// On Windows this fails while a subscriber reads the file. The next tick tries again.
+	if err := s.cfg.Disk.Remove(s.pathOf(g)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return false, nil //nolint:nilerr // see above
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.segments, s.bytes = s.segments[1:], s.bytes-g.size
+	s.review()
+	return true, nil
+}
+
+// retire begins a segment after the message last, unless more has come meanwhile.
+func (s *Store) retire(last int64) (bool, error) {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	if s.last != last {
+		return false, nil
+	}
+	return true, s.rotate()
+}

@@ -1,0 +1,45 @@
+package pubsub
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/mangrove-sp/mangrove/internal/outbox"
+	"github.com/mangrove-sp/mangrove/internal/socket"
+	"github.com/mangrove-sp/mangrove/internal/store"
+)
+
+// A Start is a place in a stored stream. The zero value is now or, if the publisher
+// has Backlog, the first message that nobody has taken.
+type Start socket.Start
+
+// Oldest is the first message that a store still has.
+var Oldest = Start(socket.StartAt(outbox.Oldest, 0))
+
+// AtSeq is the message with this [Message.Seq]. It may be the next to be published, but no later one.
+func AtSeq(seq uint64) Start {
+	return Start(socket.StartAt(outbox.After, int64(min(seq, math.MaxInt64))-1))
+}
+
+// AtTime is the first message that was stored at t or later, by the publisher's clock.
+func AtTime(t time.Time) Start { return Start(socket.StartAt(outbox.Since, t.UnixMicro())) }
+
+func (c Config) store() (cfg store.Config, err error) {
+	switch {
+	case c.StoreBytes < 0 || c.StoreAge < 0:
+		err = errors.New("Config.StoreBytes and StoreAge can't be negative")
+	case c.Store == "" && (c.StoreBytes != 0 || c.StoreAge != 0):
+		err = errors.New("Config.StoreBytes and StoreAge bound a Store, and there is none")
+	case c.Store == "":
+	case c.Engine != nil:
+		err = fmt.Errorf("an Engine's subscribers can't read a Store: %w", errors.ErrUnsupported)
+	case c.Drop:
+		err = errors.New("with a Store a subscriber that lags holds nobody up, so it can't be combined with Drop")
+	case c.Raw && c.Retain:
+		err = errors.New("a Store can't tell topics without a separator, so it can't be combined with both Raw and Retain")
+	}
+	return store.Config{Dir: c.Store, Bytes: cmp.Or(c.StoreBytes, 1<<30), Age: c.StoreAge}, err
+}
