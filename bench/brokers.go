@@ -6,6 +6,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/mangrove-sp/mangrove/batch"
@@ -25,6 +27,7 @@ import (
 
 func init() {
 	libs["nats"], libs["go-redis"], engines["redis"] = openNATS, openRedis, redis.Engine{}
+	libs["jetstream"] = openJetStream
 	solos["go-redis"], solos["claps"] = bothEnds, claps
 }
 
@@ -50,6 +53,42 @@ func openNATS(j *job, sending bool) (end, error) {
 		checkers <- c
 		return <-done
 	}}, errors.Join(s.SetPendingLimits(-1, -1), conn.Flush())
+}
+
+// openJetStream publishes without waiting, with up to Queue messages unconfirmed, into a
+// stream in files. An ordered consumer, which sends no acknowledgements, reads it.
+func openJetStream(j *job, sending bool) (end, error) {
+	const name = "feed"
+	conn, err := nats.Connect(j.URL, nats.WriteBufferSize(256<<10))
+	if err != nil {
+		return end{}, err
+	}
+	js, err := jetstream.New(conn, jetstream.WithPublishAsyncMaxPending(j.Queue))
+	if err != nil || sending {
+		return end{send: func(topic string, payload []byte) error {
+			_, err := js.PublishAsync(topic, bytes.Clone(payload), jetstream.WithStallWait(time.Minute))
+			return err
+		}, flush: func() error {
+			<-js.PublishAsyncComplete()
+			return nil
+		}}, err
+	}
+	_ = js.DeleteStream(ctx, name) // the first run has none
+	if _, err = js.CreateStream(ctx, jetstream.StreamConfig{Name: name, Subjects: []string{feedPrefix + ">"}}); err != nil {
+		return end{}, err
+	}
+	consumer, err := js.OrderedConsumer(ctx, name, jetstream.OrderedConsumerConfig{})
+	if err != nil {
+		return end{}, err
+	}
+	messages, err := consumer.Messages(jetstream.PullMaxMessages(j.Queue))
+	return end{recv: func() ([]byte, error) {
+		m, err := messages.Next()
+		if err != nil {
+			return nil, err
+		}
+		return m.Data(), nil
+	}}, err
 }
 
 // openRedis uses go-redis by hand, with pipelines of Batch messages.

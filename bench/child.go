@@ -26,6 +26,7 @@ type end struct {
 	flush   func() error
 	receive func(*checker) error // until the checker returns an error
 	recv    func() ([]byte, error)
+	replays bool // it has published already
 }
 
 // libs open an end. A sending end is returned once its subscribers are there.
@@ -112,7 +113,9 @@ func sendAll(j *job) (result, error) {
 }
 
 func (e end) publish(j *job, lane int) error {
-	if e.batch != nil {
+	if e.replays {
+		return nil
+	} else if e.batch != nil {
 		return j.publishBatches(e.batch)
 	}
 	return j.publish(lane, e.send)
@@ -166,7 +169,10 @@ func drain(j *job, ends []end) (result, error) {
 	var g errgroup.Group
 	checkers, sizes := make([]*checker, len(ends)), j.sizes()
 	for i, e := range ends {
-		checkers[i] = newChecker(j, sizes)
+		if checkers[i] = newChecker(j, sizes); j.Replay {
+			first, count := j.stretch(i)
+			checkers[i].next[0], checkers[i].left = uint64(first), count
+		}
 		g.Go(func() error {
 			if err := e.receiveAll(checkers[i]); !errors.Is(err, errDone) {
 				return fmt.Errorf("with %d messages to go: %w", checkers[i].left, err)

@@ -18,7 +18,7 @@ type job struct {
 	Kind  string // "pubsub", "pair" or "rtt"
 	API   string // how our receiver takes messages
 	URL   string
-	Certs string // a folder, for TLS
+	Certs string // a folder, for TLS and for a store
 
 	Count, Size, Subscribers int
 	Queue, Batch             int // a peer's tuning; for us, Batch selects PublishBatch
@@ -34,6 +34,8 @@ type job struct {
 	Procs            int           // GOMAXPROCS
 	RoundTrip        time.Duration // of a long link
 	Plain, ManualAck bool
+	Stored, Retain   bool
+	Replay           bool // the receivers come when all is stored
 	Processes        int  // among which the subscribers are spread
 	NoSharing        bool // keeps an ipc link on its socket
 }

@@ -93,7 +93,8 @@ func (l *lab) prepare(what string) error {
 // startNATS starts a server that never drops a slow subscriber.
 func (l *lab) startNATS() error {
 	addr, config := loopback.FreeAddr(), filepath.Join(l.dir, "nats.conf")
-	err := os.WriteFile(config, fmt.Appendf(nil, "listen: %q\nmax_payload: 8MB\nmax_pending: 8GB\nwrite_deadline: \"1m\"\n", addr), 0o600)
+	err := os.WriteFile(config, fmt.Appendf(nil, "listen: %q\nmax_payload: 8MB\nmax_pending: 8GB\nwrite_deadline: \"1m\"\n"+
+		"jetstream {store_dir: %q, sync_interval: \"500ms\"}\n", addr, l.dir), 0o600)
 	server := exec.CommandContext(ctx, filepath.Join(l.dir, "nats"), "-c", config)
 	if err == nil {
 		err = startUntil(server, "Server is ready")
@@ -152,6 +153,7 @@ func (l *lab) measure(c contender) (result, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
+	defer os.RemoveAll(j.store())
 	if c.pipeline != nil {
 		return c.pipeline(ctx, l, j)
 	}
@@ -199,6 +201,7 @@ func (l *lab) between(ctx context.Context, j job, url string) (result, error) {
 		if r["MiB"] = max(r["MiB"], other["MiB"]); p != sender {
 			r["rate"] = min(r["rate"], other["rate"])
 		}
+		r["sender MiB"] = other["MiB"] // it comes last
 	}
 	r["rate"] *= float64(len(receivers))
 	return r, nil

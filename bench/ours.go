@@ -21,6 +21,9 @@ func (j *job) config() (pubsub.Config, error) {
 	tls, err := j.tls()
 	cfg := pubsub.Config{Link: pubsub.Link{TLS: tls, Logger: slog.New(slog.DiscardHandler)}}
 	cfg.Engine, cfg.PlainSP, cfg.ManualAck = engines[j.scheme()], j.Plain, j.ManualAck
+	if cfg.Retain = j.Retain; j.Stored {
+		cfg.Store = j.store()
+	}
 	return cfg, err
 }
 
@@ -33,6 +36,13 @@ func openOurs(j *job, sending bool) (end, error) {
 		return openPair(j, pair.Config{Link: cfg.Link}, sending)
 	case !sending:
 		return openSubscriber(j, cfg)
+	}
+	if j.Replay {
+		pub, err := filled(j, cfg)
+		if err != nil {
+			return end{}, err
+		}
+		return end{replays: true}, pub.Listen(ctx, j.URL)
 	}
 	pub, err := cfg.NewPublisher(ctx, j.URL)
 	if err != nil {
@@ -58,7 +68,13 @@ func patterns(j *job) []string {
 	return known
 }
 
+var opened int // subscribers of this process
+
 func openSubscriber(j *job, cfg pubsub.Config) (end, error) {
+	if first, _ := j.stretch(opened); j.Replay {
+		cfg.Start = pubsub.AtSeq(uint64(first + 1))
+	}
+	opened++
 	sub, err := cfg.NewSubscriber(ctx, j.URL, patterns(j)...)
 	return end{receive: func(c *checker) error {
 		switch j.API {

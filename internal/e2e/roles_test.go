@@ -21,7 +21,7 @@ import (
 )
 
 // The roles are programs that a test can kill. The test binary plays them.
-var roles = map[string]func(args []string) error{"proxy": proxy, "workers": consume, "batch": consume, "source": source, "sink": sink}
+var roles = map[string]func(args []string) error{"proxy": proxy, "workers": consume, "batch": consume, "source": source, "doomed": doomed, "sink": sink}
 
 func play(t *testing.T, stdout io.Writer, role string, args ...string) *Process {
 	cmd := exec.CommandContext(t.Context(), os.Args[0], args...)

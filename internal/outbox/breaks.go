@@ -22,7 +22,7 @@ func (o *Outbox) nextBreak(n int64) (seq, next int64) {
 // right there does if its peer is coming back, or nobody has taken it.
 func (o *Outbox) breaksBefore(seq int64, returning bool) (n int64) {
 	for _, b := range o.breaks {
-		if b.After < seq || !returning && (!o.cfg.Backlog || b.N <= o.breaksTaken) {
+		if b.After < seq || b.After == seq && !returning && (!o.cfg.Backlog || b.N <= o.breaksTaken) {
 			n = b.N
 		}
 	}

@@ -74,9 +74,9 @@ func (o *Outbox) placeOf(terms Terms) (p *Place) {
 		p, t.unmet = o.newcomer(first), !met
 		t.breaks = o.breaksBefore(first, false)
 	}
-	if p.track = t; o.store != nil && terms.Name != "" && !named {
-		o.store.Urge()
-		t.enrolling = true
+	if p.track = t; o.store != nil && terms.Name != "" && (!named || terms.Taken > name.Taken) {
+		o.store.Urge() // in a row of short lives, a name would otherwise never move
+		t.enrolling = !named
 	}
 	return p
 }

@@ -28,7 +28,7 @@ func (s *Socket) part(l *link, cause error) {
 	case l.tracked == nil:
 		x.place = nil
 		s.endSource(x, cause)
-	case errors.Is(cause, track.ErrBye) && x.account.Stored && s.ctx.Err() == nil: // the next life goes on from here
+	case errors.Is(cause, track.ErrBye) && x.account.Stored() && s.ctx.Err() == nil: // the next life goes on from here
 		if s.keep(x); x.expected {
 			s.awaitReturn(x, errHandedOver)
 		}
@@ -75,7 +75,7 @@ func (s *Socket) awaitReturn(x *Session, cause error) {
 		defer s.mu.Unlock()
 		switch {
 		case x.kept == nil || x.since != since || s.ctx.Err() != nil:
-		case x.account.Stored && !s.cfg.UntilClose: // nothing is missing, however long it stays away
+		case x.account.Stored() && !s.cfg.UntilClose: // nothing is missing, however long it stays away
 			mark(&x.awaited, false, &s.awaited)
 			s.review()
 		case x.source != nil:

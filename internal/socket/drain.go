@@ -66,7 +66,7 @@ func (s *Socket) awaitAnswer(x *Session, until time.Time) {
 			s.awaitAnswer(x, until)
 		default:
 			cause := errUnanswered
-			if x.account.Stored && s.cfg.Name != "" { // its place is on disk
+			if x.account.Stored() && s.cfg.Name != "" { // its place is on disk
 				cause, s.sequel = nil, max(s.sequel, track.Continued)
 			}
 			s.conclude(x, cause)

@@ -3,6 +3,7 @@ package socket
 import (
 	"container/list"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -148,11 +149,11 @@ func (s *Socket) replaceFork(old, fresh *Session, lives []store.Life) bool {
 
 // followStore readies the session for a link to a stored stream, which goes on even if it has ended.
 func (x *Session) followStore(lives []store.Life, named bool) {
-	a, life := &x.account, lives[len(lives)-1].ID
-	if a.Stored && !a.Known && a.Life != life && !named && a.Start.Kind == outbox.Now {
+	a := &x.account
+	if a.Stored() && !a.Known && !slices.Equal(a.Lives, lives) && !named && a.Start.Kind == outbox.Now {
 		a.FromStart = true // the sender has died before it told us our place
 	}
-	a.Stored, a.Life, a.Ended, x.complete, x.handedOver = true, life, false, false, false
+	a.Lives, a.Ended, x.complete, x.handedOver = lives, false, false, false
 }
 
 // joinOutbox finds the peer's place. A successor inherits its elder's if they

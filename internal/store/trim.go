@@ -3,6 +3,7 @@ package store
 import (
 	"errors"
 	"io/fs"
+	"slices"
 	"time"
 )
 
@@ -74,7 +75,8 @@ func (s *Store) trim() (bool, error) {
 
 	// What a restart would look for in the segment is saved first.
 	s.saving.Lock()
-	stale := s.cfg.Backlog && s.saved.Taken < last
+	stale := s.cfg.Backlog && s.saved.Taken < last ||
+		slices.ContainsFunc(s.saved.Names, func(n Name) bool { return n.Taken >= g.first-1 && n.Taken < last })
 	s.saving.Unlock()
 	if stale {
 		if err := s.save(false); err != nil {

@@ -19,10 +19,9 @@ type Account struct {
 	// FromStart makes it a gap if that is not at its first message.
 	FromStart bool
 	Start     outbox.Start // what to ask for
-	// Life is that of the sender's store, on the last link. Stored says that it has one,
-	// so that its stream may go on after any goodbye.
-	Life   int64
-	Stored bool
+	// Lives are those of the sender's store, as of the last link. With a store, the stream
+	// may go on after any goodbye.
+	Lives []store.Life
 
 	first   int64 // where the sender has said that our share begins
 	at      int64 // the last number that has been passed
@@ -80,18 +79,28 @@ func (a *Account) start(at, owed, first int64, unmet bool) (gap, error) {
 // Forked reports whether a stored stream has given numbers that this end has seen to other
 // messages, or may have. It returns the last message that is the same in both.
 func (a *Account) Forked(lives []store.Life) (shared int64, forked bool) {
-	if !a.Known || !a.Stored {
+	if !a.Known || !a.Stored() {
 		return 0, false
 	}
-	i := slices.IndexFunc(lives, func(life store.Life) bool { return life.ID == a.Life })
-	shared = max(a.at, a.to)
-	for _, life := range lives[i+1:] {
-		if shared > life.After {
-			shared, forked = life.After, true
-		}
+	// What follows the last life that both know of has started from a common message.
+	ours, theirs := len(a.Lives), -1
+	for ours > 0 && theirs < 0 {
+		ours--
+		theirs = slices.Index(lives, a.Lives[ours])
 	}
-	return shared, forked || i < 0
+	later, seen := lives[theirs+1:], max(a.at, a.to)
+	if shared = seen; theirs >= 0 {
+		later = slices.Concat(later, a.Lives[ours+1:])
+	}
+	for _, life := range later {
+		shared = min(shared, life.After)
+	}
+	// A copy that is restored may have been made in mid-life, so nothing is sure of it.
+	return shared, shared < seen || theirs < 0 || ours+1 < len(a.Lives)
 }
+
+// Stored reports whether the sender has a store.
+func (a *Account) Stored() bool { return len(a.Lives) > 0 }
 
 func (a *Account) flowing() error {
 	if !a.Known || a.Ended || a.values > 0 {
@@ -159,7 +168,7 @@ func (a *Account) broke(n int64) gap {
 // bye ends the account of a sender whose last message is final. An early one
 // has left before it served the link.
 func (a *Account) bye(final int64, early bool) (g gap) {
-	if a.Stored {
+	if a.Stored() {
 		return g
 	}
 	if !a.Ended && (a.Known || !early) {
