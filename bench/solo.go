@@ -21,7 +21,7 @@ import (
 // solos are the jobs that take one process.
 var solos = map[string]func(*job) (result, error){
 	"ours": bothEnds, "channel": bothEnds,
-	"idle": idlePeers, "reopen": reopen, "pool": pool, "goroutines": goroutines, "batcher": batcher,
+	"idle": idlePeers, "reopen": reopen, "disk": bareDisk, "pool": pool, "goroutines": goroutines, "batcher": batcher,
 }
 
 // bothEnds times from the first Publish. "sent" is the rate up to the end of

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"path/filepath"
@@ -13,14 +14,14 @@ import (
 
 func storeRows() []row {
 	j := feed("tcp", 1)
-	j.Count = 20_000_000 // more than the store's bound, and for several rounds of syncing
+	j.Count = 11_000_000 // nearly the store's bound, so that a subscriber that lags loses nothing
 	ours := func(name, api string, change func(*job)) contender {
 		c := j.by("ours", name, change)
 		c.job.API = api
 		return c
 	}
 	live := func(j *job) { j.Stored = true }
-	replay := func(j *job) { j.Stored, j.Replay, j.Count = true, true, 10_000_000 }
+	replay := func(j *job) { j.Stored, j.Replay = true, true }
 	jetStream := j.by("jetstream", "JetStream", func(j *job) { j.URL, j.Count = "nats", 100_000 })
 	jetStream.tunings = [][2]int{{1024}, {16384}}
 	crowd := func(name string, count int) contender {
@@ -33,8 +34,8 @@ func storeRows() []row {
 		rate("store", "The feed through a store", []contender{
 			ours("Scan, stored", "Scan", live), ours("Scan, replayed", "Scan", replay), ours("Scan", "Scan", nil),
 			ours("Messages, stored", "Messages", live), ours("Messages", "Messages", nil),
-		}, []contender{jetStream},
-			atLeast("Scan, stored", 0.5, "Scan"), atLeast("Messages, stored", 0.5, "Messages"), atLeast("Messages, stored", 20, "JetStream"),
+		}, append(alone(j.by("disk", "bare disk", nil)), jetStream),
+			atLeast("Scan, stored", 0.5, "Scan"), atLeast("Scan, stored", 0, "bare disk"), atLeast("Messages, stored", 0.5, "Messages"), atLeast("Messages, stored", 20, "JetStream"),
 			atLeast("Scan, replayed", 1, "Scan, stored"), atLeast("Scan, replayed", 0, "Scan")),
 		{
 			name: "reopen", title: "Opening a store of 1 GiB that was not closed, from a cold cache", metrics: []string{"ms"},
@@ -50,6 +51,18 @@ func storeRows() []row {
 }
 
 func (j *job) store() string { return filepath.Join(j.Certs, "store") }
+
+// bareDisk is the limit: the feed's bytes in large writes to one file, and a sync.
+func bareDisk(j *job) (result, error) {
+	const frame = 8 + 20 + 1 + 64 // on average
+	file, err := os.Create(j.store())
+	start, block := time.Now(), bytes.Repeat([]byte("x"), 256<<10)
+	for left := j.Count * frame; left > 0 && err == nil; left -= len(block) {
+		_, err = file.Write(block)
+	}
+	err = errors.Join(err, file.Sync())
+	return result{"rate": float64(j.Count) / time.Since(start).Seconds()}, err
+}
 
 // stretch returns the first message of a subscriber, and how many it reads.
 func (j *job) stretch(subscriber int) (first, count int) {
@@ -100,8 +113,8 @@ func reopen(j *job) (result, error) {
 	if err != nil {
 		return nil, err
 	}
-	if m, err := sub.Recv(ctx); err != nil || m.Seq != uint64(j.Count) {
-		return nil, errors.Join(err, errors.New("the last message is not there"))
+	for m := (pubsub.Message{}); err == nil && m.Seq < uint64(j.Count); { // any retained values come first
+		m, err = sub.Recv(ctx)
 	}
-	return r, nil
+	return r, err
 }

@@ -68,7 +68,7 @@ func TestALaggardHoldsNobodyUpAndMissesNothing(t *testing.T) {
 	Both(t, []string{"tcp", "ipc", "mem"}, func(t *testing.T, url string) {
 		const count = 4000
 		cfg := stored(t)
-		cfg.SendBuffer, cfg.StallTimeout = 64<<10, time.Second
+		cfg.ResumeBytes, cfg.StallTimeout = 256<<10, time.Second
 		pub, laggard := linked(t, cfg, url)
 		quick := subscriber(t, cfg, url)
 		OK(t, pub.WaitSubscribers(Context(t), 2))
@@ -86,6 +86,7 @@ func TestALaggardHoldsNobodyUpAndMissesNothing(t *testing.T) {
 func TestAReplayThroughAFaultyProxy(t *testing.T) {
 	t.Parallel()
 	cfg := stored(t)
+	cfg.ResumeBytes = 256 << 10
 	pub := publisher(t, cfg, URL(t, "tcp"))
 	OK(t, errors.Join(send(t, pub, 0, 2000, MixedSize), pub.Flush(Context(t))))
 	sub := subscriber(t, with(cfg, "", pubsub.Oldest), NewProxy(t, pub.Addr(), 20).URL)

@@ -47,7 +47,8 @@ type Link struct {
 	// waits too. The default is 1 MiB, or 16 MiB for a publisher that drops.
 	SendBuffer int
 	// ResumeBytes bounds what is kept for sending again, to a tracked peer whose
-	// link has broken or to its successor. The default is 32 MiB.
+	// link has broken or to its successor. With a store it is how far a subscriber
+	// may lag before it reads from disk. The default is 32 MiB.
 	ResumeBytes int
 	// SocketBuffer sizes the kernel's TCP buffers. By default the kernel sizes a
 	// tracked link's, and a plain link's have 512 KiB. Raise it for long, fast

@@ -59,7 +59,7 @@ func (o *Outbox) Adopt(run wire.Run) {
 			o.retainBody(&o.topics, body, seq)
 		}
 	}
-	for o.log.Adopt(run); o.log.Lag() >= int64(max(o.cfg.Limit, 1)); {
+	for o.log.Adopt(run); o.log.Lag() >= int64(max(o.cfg.Resume, 1)); {
 		for _, p := range o.slowest() {
 			p.replay(p.cursor.At.Seq)
 		}

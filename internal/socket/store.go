@@ -17,9 +17,6 @@ import (
 // A publisher with a store has two outboxes. The front one takes what is published, and
 // its only peer is the disk. What that has written goes on to the peers' outbox.
 
-// cachedBuffers is how many send buffers a subscriber may lag before it reads from disk.
-const cachedBuffers = 4
-
 // A disk is the front outbox's peer.
 type disk struct{}
 
@@ -35,7 +32,7 @@ func (s *Socket) openStore(out outbox.Config) (err error) {
 	}
 	// What is in front when the store fills up is still written, so it must be little.
 	s.front = outbox.New(outbox.Config{Limit: int(min(int64(out.Limit), cfg.Bytes/8))})
-	out.Limit, out.MaxSize, out.Format, out.Names = min(out.Limit, 1<<28)*cachedBuffers, wire.MaxSize, cfg.Format, s.cfg.MaxPeers
+	out.MaxSize, out.Format, out.Names = wire.MaxSize, cfg.Format, s.cfg.MaxPeers
 	s.id = track.ID(s.store.State.Stream)
 	if s.out, err = outbox.Stored(out, s.store); err != nil {
 		s.store.Abandon()

@@ -68,16 +68,19 @@ func checkVersion(b []byte) error {
 
 // A header opens a segment.
 type header struct {
-	first int64  // the number of its first message, which is also its name
-	since int64  // the time of the last record before it
-	salt  uint32 // so that no payload can pass for a record
+	first int64   // the number of its first message, which is also its name
+	since int64   // the time of the last record before it
+	mark  [4]byte // random; it opens each record
 }
 
 const headerSize = 2 * (sealSize + 8 + 8 + 4)
 
 func (h header) encode() []byte {
-	return seal(order.AppendUint32(order.AppendUint64(order.AppendUint64(nil, uint64(h.first)), uint64(h.since)), h.salt))
+	return seal(append(order.AppendUint64(order.AppendUint64(nil, uint64(h.first)), uint64(h.since)), h.mark[:]...))
 }
+
+// noMark is for a segment whose own is lost. Zeros would be found too often.
+var noMark = [4]byte{0xfe, 0xfd, 0xfc, 0xfb}
 
 func decodeHeader(b []byte, first int64) (header, error) {
 	content, err := unseal(b)
@@ -85,9 +88,9 @@ func decodeHeader(b []byte, first int64) (header, error) {
 		err = errDamaged
 	}
 	if err != nil {
-		return header{first: first}, err
+		return header{first: first, mark: noMark}, err
 	}
-	return header{first, int64(order.Uint64(content[8:])), order.Uint32(content[16:])}, nil
+	return header{first, int64(order.Uint64(content[8:])), [4]byte(content[16:])}, nil
 }
 
 // A record is one run of frames. Its head can be recognised wherever a search
@@ -99,26 +102,27 @@ type record struct {
 	sum         uint32
 }
 
-const recordHead = 32
+const recordHead = 36
 
 func (r record) last() int64 { return r.first + int64(r.count) - 1 }
 func (r record) end() int64  { return r.offset + recordHead + int64(r.size) }
 
-func (h header) headSum(head []byte, offset int64) uint32 {
-	return crc32.Update(h.salt^uint32(offset), castagnoli, head[:recordHead-4])
+// headSum covers the head's offset too, so a copy of a head in a payload is none.
+func headSum(head []byte, offset int64) uint32 {
+	return crc32.Update(uint32(offset), castagnoli, head[:recordHead-4])
 }
 
 func (h header) appendHead(b []byte, r record) []byte {
-	b = order.AppendUint64(order.AppendUint64(b, uint64(r.first)), uint64(r.time))
+	b = order.AppendUint64(order.AppendUint64(append(b, h.mark[:]...), uint64(r.first)), uint64(r.time))
 	b = order.AppendUint32(order.AppendUint32(order.AppendUint32(b, uint32(r.size)), uint32(r.count)), r.sum)
-	return order.AppendUint32(b, h.headSum(b[len(b)-(recordHead-4):], r.offset))
+	return order.AppendUint32(b, headSum(b[len(b)-(recordHead-4):], r.offset))
 }
 
 // parseHead reports whether b, which lies at offset, starts with a record's head.
 func (h header) parseHead(b []byte, offset int64) (record, bool) {
-	if len(b) < recordHead || (order.Uint64(b)-uint64(h.first))>>32 != 0 || order.Uint32(b[recordHead-4:]) != h.headSum(b, offset) {
+	if len(b) < recordHead || [4]byte(b) != h.mark || order.Uint32(b[recordHead-4:]) != headSum(b, offset) {
 		return record{}, false
 	}
-	r := record{offset, int64(order.Uint64(b)), int64(order.Uint64(b[8:])), int(order.Uint32(b[16:])), int(order.Uint32(b[20:])), order.Uint32(b[24:])}
-	return r, r.size > 0 && r.count > 0
+	r := record{offset, int64(order.Uint64(b[4:])), int64(order.Uint64(b[12:])), int(order.Uint32(b[20:])), int(order.Uint32(b[24:])), order.Uint32(b[28:])}
+	return r, r.size > 0 && r.count > 0 && r.first >= h.first && r.first <= largest
 }

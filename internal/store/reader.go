@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"errors"
 	"io/fs"
 	"iter"
@@ -12,8 +13,8 @@ import (
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
 
-// A block has room for the longest record of small messages.
-const block = 272 << 10
+// A block is how much is read at once where records are small.
+const block = 128 << 10
 
 // A Reader reads a store in order, and is for one goroutine at a time. It keeps no
 // file open, so a frozen subscriber can't keep a deleted one on the disk.
@@ -83,36 +84,40 @@ func (r *Reader) readFrom(v view, seq, end int64) wire.Run {
 		offset = v.search(func(next record) bool { return next.first > seq })
 	}
 	r.segment, r.records = v.first, r.records[:0]
-	for size := block; ; {
-		run := wire.NewRun(int(max(0, min(int64(size), v.size-offset))))
-		b := v.read(run.Buf.B, offset)
-		next, found := v.parseHead(b, offset)
-		for ; found && next.size <= len(b)-recordHead && next.last() <= end; next, found = v.parseHead(b, offset) {
-			frames := b[recordHead:][:next.size]
-			switch n := len(r.records); {
-			case n == 0 && next.last() > seq && next.holds(frames):
-				run.Data, run.Count, r.records = frames, next.count, append(r.records, next)
-			case n > 0 && next.first == r.records[n-1].last()+1 && next.holds(frames):
-				run.Data, run.Count, r.records = append(run.Data, frames...), run.Count+next.count, append(r.records, next)
-			case n > 0:
-				return run
-			}
-			b, offset = b[recordHead+next.size:], next.end()
-		}
-		if run.Count > 0 {
-			return run
-		}
-		run.Buf.Release()
-		if found && size == recordHead+next.size { // it has been tried at its own size
-			offset++
-		}
-		if next, found = v.find(offset, v.size); !found || next.last() > end {
+	for {
+		next, found := v.find(offset, v.size)
+		if !found || next.last() > end {
 			return wire.Run{}
 		}
-		if offset, size = next.offset, recordHead+next.size; next.end() > v.size {
-			offset, size = offset+1, block
+		if offset = next.end(); next.last() > seq && offset <= v.size {
+			if run := r.join(v, next, end); run.Count > 0 {
+				return run
+			}
 		}
 	}
+}
+
+// join reads a record, and as many after it as fit a block. It closes up their frames.
+func (r *Reader) join(v view, next record, end int64) wire.Run {
+	run := wire.NewRun(int(min(int64(max(next.size, block)), v.size-next.offset)))
+	for b := v.read(run.Buf.B[:min(len(run.Buf.B), max(next.size, block))], next.offset+recordHead); next.size <= len(b) && next.holds(b[:next.size]); {
+		if run.Count == 0 {
+			run.Data = b[:next.size]
+		} else {
+			run.Data = append(run.Data, b[:next.size]...)
+		}
+		run.Count, r.records = run.Count+next.count, append(r.records, next)
+		after, found := v.parseHead(b[next.size:], next.end())
+		if !found || after.first != next.last()+1 || after.last() > end {
+			break
+		}
+		b, next = b[next.size+recordHead:], after
+	}
+	if run.Count == 0 {
+		run.Buf.Release()
+		return wire.Run{}
+	}
+	return run
 }
 
 func (r record) holds(frames []byte) bool {
@@ -131,13 +136,17 @@ func (v view) read(into []byte, offset int64) []byte {
 
 // find returns the first record whose head starts from offset, and before limit.
 func (v view) find(offset, limit int64) (record, bool) {
-	const step = 8 << 10
+	const step = 4 << 10
 	buf := wire.NewBuffer(step + recordHead)
 	defer buf.Release()
 	for ; offset < limit; offset += step {
 		b := v.read(buf.B, offset)
-		for i := range min(step, len(b), int(min(limit-offset, step))) {
-			if r, found := v.parseHead(b[i:], offset+int64(i)); found {
+		for at := 0; ; at++ {
+			skipped := bytes.Index(b[at:], v.mark[:])
+			if at += skipped; skipped < 0 || offset+int64(at) >= min(offset+step, limit) {
+				break
+			}
+			if r, found := v.parseHead(b[at:], offset+int64(at)); found {
 				return r, true
 			}
 		}

@@ -136,7 +136,8 @@ func (s *Store) Append(run wire.Run) error {
 
 // rotate begins a segment. The last one is closed once it is synced.
 func (s *Store) rotate() (err error) {
-	g := &segment{header: header{s.last + 1, s.newest, rand.Uint32()}, size: int64(headerSize)}
+	g := &segment{header: header{first: s.last + 1, since: s.newest}, size: int64(headerSize)}
+	order.PutUint32(g.mark[:], rand.Uint32())
 	if g.file, err = s.cfg.Disk.Open(s.pathOf(g)); err != nil {
 		return err
 	}
