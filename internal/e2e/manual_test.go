@@ -65,7 +65,7 @@ func runTranscript(t *testing.T, block, programs string) {
 
 func TestTranscripts(t *testing.T) {
 	t.Parallel()
-	for _, page := range []string{"README.md", "docs/tutorial.md", "docs/commands.md"} {
+	for _, page := range []string{"README.md", "docs/tutorial.md", "docs/commands.md", "docs/store.md"} {
 		for i, block := range blocks(t, page, "console") {
 			t.Run(fmt.Sprint(filepath.Base(page), i), func(t *testing.T) {
 				t.Parallel()
