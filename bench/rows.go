@@ -239,7 +239,7 @@ func trackingRows() []row {
 func delayRows() []row {
 	rtt, lone, paced := work("rtt", "tcp", 64, 1), work("pubsub", "tcp", 64, 1), work("pubsub", "tcp", 64, 1)
 	rtt.Count = 10_000
-	lone.Count, lone.Interval = 500, 2*time.Millisecond
+	lone.Count, lone.Interval = 500, 2137*time.Microsecond // out of step with any timer
 	paced.Count, paced.Interval = 100_000, 10*time.Microsecond
 	reqRep, viaRedis := rtt, lone
 	reqRep.API, viaRedis.URL = "pipeline", "redis"

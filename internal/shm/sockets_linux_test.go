@@ -125,7 +125,7 @@ func TestAPeerThatScribblesIsDropped(t *testing.T) {
 				}
 			}
 			Go(t, func() error { // it ends with the subscriber
-				for range sub.Messages(ctx) {
+				for errors.Is(sub.Scan(ctx, func(_, _ []byte) error { return nil }), pubsub.ErrGap) {
 					continue
 				}
 				return nil

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"errors"
+	"math"
 	"math/rand/v2"
 	"sync"
 	"time"
@@ -69,7 +70,7 @@ func (s *Store) Keep(owner Owner) {
 			tick := time.NewTicker(syncEvery)
 			defer tick.Stop()
 			for ticked := false; ctx.Err() == nil; {
-				s.fail(work(ticked))
+				s.note(work(ticked))
 				select {
 				case <-tick.C:
 					ticked = true
@@ -85,8 +86,8 @@ func (s *Store) Keep(owner Owner) {
 	s.review()
 }
 
-// fail notes the first failure, and returns it.
-func (s *Store) fail(err error) error {
+// note keeps the first failure.
+func (s *Store) note(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err != nil && s.failure == nil {
@@ -94,6 +95,11 @@ func (s *Store) fail(err error) error {
 		s.owner.Failed(s.failure)
 		s.progress.Broadcast()
 	}
+}
+
+func (s *Store) failed() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	return s.failure
 }
 
@@ -101,13 +107,20 @@ func (s *Store) fail(err error) error {
 func (s *Store) Append(run wire.Run) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	if err := s.fail(nil); err != nil {
-		return err
+	if s.failed() == nil {
+		err := s.write(run)
+		if s.note(err); err == nil {
+			return nil // it is in the store, whatever else has failed meanwhile
+		}
 	}
+	return s.failed()
+}
+
+func (s *Store) write(run wire.Run) error {
 	now := max(time.Now().UnixNano(), s.newest)
 	if g := s.active; g == nil || g.size > int64(headerSize) && (g.size+int64(len(run.Data)) > s.segmentSize || s.cfg.Age > 0 && now-s.began > int64(s.cfg.Age/16)) {
 		if err := s.rotate(); err != nil {
-			return s.fail(err)
+			return err
 		}
 	}
 	g := s.active
@@ -124,7 +137,7 @@ func (s *Store) Append(run wire.Run) error {
 		_, err = g.file.WriteAt(rest, r.offset+recordHead)
 	}
 	if err != nil {
-		return s.fail(err)
+		return err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -157,12 +170,17 @@ func (s *Store) rotate() (err error) {
 func (s *Store) Close() error {
 	s.stop()
 	s.running.Wait()
-	s.fail(s.sync(true))
+	s.note(s.sync(true))
 	if s.cfg.Retain {
-		s.fail(s.saveValues(s.last))
+		s.note(s.saveValues(s.last))
 	}
-	s.fail(s.save(s.fail(nil) == nil))
-	return s.fail(s.release())
+	s.note(s.save(s.failed() == nil))
+	s.note(s.release())
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.answered = math.MaxInt64 // for a Sync that has come too late
+	s.progress.Broadcast()
+	return s.failure
 }
 
 // Abandon is Close for a publisher that has failed to start.

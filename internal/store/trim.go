@@ -98,7 +98,7 @@ func (s *Store) trim() (bool, error) {
 	}
 	// On Windows this fails while a subscriber reads the file. The next tick tries again.
 	if err := s.cfg.Disk.Remove(s.pathOf(g)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return false, nil //nolint:nilerr // see above
+		return false, nil
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
