@@ -112,7 +112,7 @@ func TestPublishersThatFloodCostBoundedMemory(t *testing.T) {
 			c := tracked(t, Connect(t, sub.Addr()), mangos.ProtoPub, token)
 			awaitFrame(t, c, 'R')
 			OK(t, c.SetWriteDeadline(time.Now().Add(200*time.Millisecond)))
-			_, _ = c.Write(append(Control('S', 0, 0, 0, 0), flood...)) // it is dropped, or no longer read
+			_, _ = c.Write(append(Control('S', 0, 0, 0, 0, 0), flood...)) // it is dropped, or no longer read
 		}
 		if used := liveHeap() - before; used > 64<<20 || sub.Stats().Gaps == 0 {
 			t.Errorf("%s take %d MiB; stats %+v", name, used>>20, sub.Stats().Traffic)

@@ -25,6 +25,7 @@ func AtSeq(seq uint64) Start {
 }
 
 // AtTime is the first message that was stored at t or later, by the publisher's clock.
+// A time that is still to come there means now.
 func AtTime(t time.Time) Start { return Start(socket.StartAt(outbox.Since, t.UnixMicro())) }
 
 func (c Config) store() (cfg store.Config, err error) {

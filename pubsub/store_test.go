@@ -170,6 +170,7 @@ func TestANameIsToldWhatHasGoneByAge(t *testing.T) {
 	pub, sub := linked(t, with(cfg, "service", pubsub.Start{}), url)
 	OK(t, errors.Join(sub.Close(), send(t, pub, 0, 50, sized(100)), pub.Flush(Context(t))))
 	Eventually(t, "all has gone", func() bool { before, _ := shelf(t, cfg).Span(); return before == 50 })
+	_ = gapOf(t, subscriber(t, with(cfg, "", pubsub.AtSeq(1)), url), 50) // although they are still in memory
 	OK(t, pub.Close())
 	cfg.StoreAge = 0
 	pub, sub = linked(t, with(cfg, "service", pubsub.Start{}), url)
@@ -219,13 +220,9 @@ func TestRetainedValuesOutliveTheirPublisherAndTheirSegments(t *testing.T) {
 	publish(t, pub, "n", "last")
 	OK(t, pub.Flush(Context(t)))
 	Eventually(t, "the store is trimmed", func() bool { return shelf(t, cfg).BytesAfter(0) <= cfg.StoreBytes })
-	killed := cfg
-	killed.Store = filepath.Join(t.TempDir(), "copy")
-	Eventually(t, "it is copied", func() bool { // a temporary file may go meanwhile
-		return errors.Join(os.RemoveAll(killed.Store), os.CopyFS(killed.Store, os.DirFS(cfg.Store))) == nil
-	})
+	copied := killed(t, cfg)
 	OK(t, pub.Close())
-	for _, cfg := range []pubsub.Config{cfg, killed} {
+	for _, cfg := range []pubsub.Config{cfg, copied} {
 		pub, sub := linked(t, cfg, url)
 		publish(t, pub, "gold", "101")
 		expect(t, sub, "gold=100", "=bare", "n=last", "gold=101")

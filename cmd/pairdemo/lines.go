@@ -20,18 +20,24 @@ const lastWords = 100 * time.Millisecond
 // lines sends the lines of stdin and prints what arrives, until the peer has
 // left or this side has nothing more to send or to wait for.
 func (n *node) lines(ctx, signalled context.Context, count int) error {
-	hadInput := false
+	patient, cancel := command.Linger(ctx, socket.Of(n.sock))
+	defer cancel()
+	input, endsItself := command.Stdin(signalled)
+	sendCtx, hadInput := ctx, false
+	if endsItself {
+		sendCtx = patient
+	}
 	read := make(chan error, 1) // how the input has ended
 	sending := command.Background(func() error {
-		err := textio.EachLine(os.Stdin, n.maxSize, func(line []byte) error {
+		err := textio.EachLine(input, n.maxSize, func(line []byte) error {
 			hadInput = true
-			return n.sock.Send(ctx, line)
+			return n.sock.Send(sendCtx, line)
 		})
 		read <- err
 		return errors.Join(err, n.sock.WaitTaken(ctx))
 	})
 
-	lingering, stopReceiving := command.Linger(ctx, socket.Of(n.sock))
+	lingering, stopReceiving := context.WithCancel(patient)
 	defer stopReceiving()
 	defer context.AfterFunc(signalled, n.sock.Drain)()
 	enough := make(chan struct{})
@@ -73,6 +79,8 @@ func (n *node) lines(ctx, signalled context.Context, count int) error {
 				var unsent error
 				if command.StdinIsFile() {
 					unsent = command.InputCause(ctx, <-read)
+				} else if endsItself {
+					unsent = command.UnsentCause(patient, <-read)
 				}
 				return errors.Join(unsent, command.Cause(lingering, n.sock.WaitTaken(lingering)))
 			}

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 
 	"github.com/dustin/go-humanize/english"
@@ -70,8 +72,8 @@ func (f feed) cause(ctx context.Context, err error) error {
 	return command.InputCause(ctx, err)
 }
 
-// shortfall says how far a file has come that was not taken whole. It goes before
-// closing, which gives up the rest.
+// shortfall says how far an input has come that did not get through whole. It goes
+// before closing, which gives up the rest.
 func (f feed) shortfall(ctx context.Context, pub *pubsub.Publisher) error {
 	s := socket.Of(pub)
 	if !f.isFile() || !s.Config().Backlog || s.Stored() {
@@ -81,9 +83,29 @@ func (f feed) shortfall(ctx context.Context, pub *pubsub.Publisher) error {
 	return fmt.Errorf("only the first %s of the input file got through", english.Plural(int(taken), "message", ""))
 }
 
+// run publishes until the input or ctx ends, and returns the server's failure, if that is
+// one. What it has read from a pipe is still published, for as long as lingering lasts.
+func (f feed) run(ctx, lingering context.Context, pub *pubsub.Publisher) error {
+	if input, endsItself := command.Stdin(ctx); endsItself && f.payload == nil && f.pause == nil {
+		defer context.AfterFunc(ctx, socket.Of(pub).Overfill)()
+		err := f.publish(lingering, input, pub)
+		return cmp.Or(command.Cause(ctx, ctx.Err()), command.UnsentCause(lingering, err))
+	}
+	publishing := command.Background(func() error { return f.publish(ctx, os.Stdin, pub) })
+	select {
+	case err := <-publishing:
+		return f.cause(ctx, err)
+	case <-ctx.Done():
+		if f.isFile() { // reading it can't be stuck, and the error says how far it got
+			return f.cause(ctx, <-publishing)
+		}
+		return nil
+	}
+}
+
 var errEnough = errors.New("enough messages")
 
-func (f feed) publish(ctx context.Context, pub *pubsub.Publisher) (err error) {
+func (f feed) publish(ctx context.Context, input io.Reader, pub *pubsub.Publisher) (err error) {
 	var batch []pubsub.Message
 	flush := func() error {
 		if len(batch) == 0 {
@@ -117,7 +139,7 @@ func (f feed) publish(ctx context.Context, pub *pubsub.Publisher) (err error) {
 		err = send(f.topic, f.payload)
 	}
 	if f.payload == nil {
-		err = textio.GatherLines(os.Stdin, f.lines.limit, f.lines.parser(send), flush)
+		err = textio.GatherLines(input, f.lines.limit, f.lines.parser(send), flush)
 	}
 	if errors.Is(err, errEnough) {
 		return nil

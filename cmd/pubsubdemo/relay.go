@@ -69,6 +69,9 @@ func (r *relay) ending(failure error) ending {
 	if stats.Received-stats.Filtered > r.relayed {
 		sequel = max(sequel, track.Continued)
 	}
+	if r.stored && failure != nil { // the next relay finds out whether the stream has waited for it
+		return ending{continued: true, stored: true}
+	}
 	gap := failure != nil || sequel == track.Forfeited
 	return ending{gap: gap, continued: !gap && sequel == track.Continued, live: r.live, stored: r.stored}
 }

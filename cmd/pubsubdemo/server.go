@@ -1,10 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/dustin/go-humanize/english"
 	"github.com/urfave/cli/v2"
@@ -87,40 +89,51 @@ func server(c *cli.Context) error {
 		}
 		return errors.Join(err, pub.Close())
 	}
+	var staying atomic.Bool
 	go func() {
 		for range left {
-			if err := waitFor(1); err != nil {
+			if err := waitFor(1); err != nil && !staying.Load() {
 				stop(err)
 				return
 			}
 		}
 	}()
-	publishing := command.Background(func() error { return feed.publish(ctx, pub) })
-	select {
-	case err = <-publishing:
-	case <-ctx.Done():
-		if feed.isFile() { // reading it can't be stuck, and the error says how far it got
-			err = <-publishing
-		}
+	lingering, cancel := command.Linger(ctx, socket.Of(pub))
+	defer cancel()
+	err = feed.run(ctx, lingering, pub)
+	if stored {
+		err = cmp.Or(pub.Flush(context.WithoutCancel(ctx)), err)
 	}
-	if err == nil && c.Bool("stay") {
-		if err = pub.Flush(ctx); err == nil {
-			<-ctx.Done()
-		} else if ctx.Err() != nil {
-			err = nil // closing tells what has become of the input
-		}
+	if staying.Store(err == nil && c.Bool("stay")); staying.Load() {
+		<-ctx.Done()
+	}
+	if stored {
+		return closeStore(ctx, lingering, pub, err, subscribers == 0)
 	}
 	if ctx.Err() != nil && c.Err() == nil { // timed out, so don't wait once more
 		return errors.Join(context.Cause(ctx), feed.shortfall(ctx, pub), pub.Shutdown(ctx))
 	}
-	err = feed.cause(ctx, err)
-	lingering, cancel := command.Linger(ctx, socket.Of(pub))
-	defer cancel()
-	untaken := waitTaken(lingering, pub, ending{gap: err != nil, live: subscribers == 0, stored: stored && (ctx.Err() != nil || err != nil)})
+	untaken := waitTaken(lingering, pub, ending{gap: err != nil, live: subscribers == 0})
 	if short := feed.shortfall(lingering, pub); short != nil && untaken != nil {
 		if untaken = errors.Join(untaken, short); errors.Is(err, command.ErrCutShort) {
 			err = nil // it names a line that nobody has taken
 		}
 	}
 	return errors.Join(err, untaken, closePublisher(lingering, pub))
+}
+
+// closeStore ends a server whose input is in its store, as far as err has let it come.
+func closeStore(ctx, lingering context.Context, pub *pubsub.Publisher, err error, live bool) error {
+	untaken := waitTaken(lingering, pub, ending{gap: err != nil, live: live, stored: ctx.Err() != nil || err != nil})
+	if cause := command.Cause(ctx, ctx.Err()); cause != nil && !errors.Is(err, cause) {
+		untaken = cause // a timeout
+	}
+	closed := closePublisher(lingering, pub)
+	if loss, failed := errors.AsType[*pubsub.LossError](closed); failed && errors.Is(err, loss.Cause) {
+		err, closed = loss.Cause, nil
+	}
+	if err != nil && !errors.Is(err, command.ErrCutShort) {
+		err = fmt.Errorf("%w\nonly the first %s of the input got into the store", err, messages(socket.Of(pub).Written()))
+	}
+	return errors.Join(err, untaken, closed)
 }

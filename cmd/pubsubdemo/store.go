@@ -84,8 +84,9 @@ func summarise(shelf *store.Shelf) error {
 		fmt.Fprintf(out, "\noldest\t%s\nnewest\t%s", m.Time.Format(stamp), shelf.Newest().Format(stamp))
 		break
 	}
-	if fmt.Fprintln(out); state.Backlog {
-		fmt.Fprintf(out, "backlog\t%s that nobody has taken\n", messages(last-max(state.Taken, before)))
+	untaken := shelf.BacklogEnd() - max(state.Taken, before)
+	if fmt.Fprintln(out); state.Backlog || untaken > 0 {
+		fmt.Fprintf(out, "backlog\t%s that nobody has taken\n", messages(untaken))
 	}
 	if len(state.Names) > 0 {
 		fmt.Fprint(out, "\nname\ttaken\tbehind\n")

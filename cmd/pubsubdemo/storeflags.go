@@ -23,12 +23,12 @@ func storeFlags() []cli.Flag {
 func (s *settings) readStore(c *cli.Context) error {
 	size, err := humanize.ParseBytes(c.String("store-size"))
 	switch s.Store = c.String("store"); {
-	case s.Store == "" && (c.IsSet("store") || c.IsSet("store-size") || c.IsSet("store-age")):
+	case strings.HasPrefix(s.Store, "--"), s.Store == "" && (c.IsSet("store") || c.IsSet("store-size") || c.IsSet("store-age")):
 		return command.Usagef("--store needs a directory, and --store-size and --store-age need --store")
 	case s.Store == "":
 		return nil
-	case err != nil || size == 0 || size > 1<<62:
-		return command.Usagef("--store-size is %q; want a size such as 500MB or 10GiB", c.String("store-size"))
+	case err != nil || size < 4<<10 || size > 1<<62:
+		return command.Usagef("--store-size is %q; want at least 4KiB, such as 500MB or 10GiB", c.String("store-size"))
 	case c.Bool("drop"):
 		return command.Usagef("with --store a subscriber that lags holds nobody up, so it can't go with --drop")
 	case s.Raw && c.Bool("retain"):
@@ -39,8 +39,8 @@ func (s *settings) readStore(c *cli.Context) error {
 }
 
 func parseStart(text string) (pubsub.Start, error) {
-	if text == "oldest" {
-		return pubsub.Oldest, nil
+	if start, ok := map[string]pubsub.Start{"now": {}, "oldest": pubsub.Oldest}[text]; ok {
+		return start, nil
 	}
 	if seq, err := strconv.ParseUint(text, 10, 63); err == nil && seq > 0 {
 		return pubsub.AtSeq(seq), nil
@@ -49,9 +49,11 @@ func parseStart(text string) (pubsub.Start, error) {
 		return pubsub.AtTime(time.Now().Add(ago)), nil
 	}
 	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
-		if t, err := time.ParseInLocation(layout, strings.Replace(text, " ", "T", 1), time.Local); err == nil {
+		if t, err := time.ParseInLocation(layout, strings.Replace(text, " ", "T", 1), time.Local); err == nil && time.Until(t) > time.Minute {
+			return pubsub.Start{}, command.Usagef("--start is %q, which is still to come; a time without a zone is local", text)
+		} else if err == nil {
 			return pubsub.AtTime(t), nil
 		}
 	}
-	return pubsub.Start{}, command.Usagef("--start is %q; want oldest, a message's number from 1, a time such as 2030-01-31T14:05, or how long ago, such as -10m", text)
+	return pubsub.Start{}, command.Usagef("--start is %q; want oldest, a message's number from 1, a time such as 2026-01-31T14:05, or how long ago, such as -10m", text)
 }

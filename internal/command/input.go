@@ -82,3 +82,12 @@ func InputCause(ctx context.Context, err error) error {
 	}
 	return errors.New("stopped at the start of the input file; nothing was sent")
 }
+
+// UnsentCause is [InputCause] for a reader that ends by itself, and a context from [Linger].
+func UnsentCause(lingering context.Context, err error) error {
+	at, ok := errors.AsType[*textio.LineError](err)
+	if ok && lingering.Err() != nil && errors.Is(err, lingering.Err()) {
+		return fmt.Errorf("stopped after line %d of the input, with more of it read; %w", at.Number-1, ErrCutShort)
+	}
+	return err
+}

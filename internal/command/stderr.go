@@ -70,6 +70,9 @@ func (handler) Handle(ctx context.Context, r slog.Record) error {
 	if (n == notice.LinkBroke || n == notice.Gap) && level.Level() > slog.LevelDebug {
 		return nil // the command warns when it reaches the gap
 	}
+	if n == notice.StoreFailed {
+		return nil // the command fails with it
+	}
 	text := cmp.Or(n.Text, r.Message)
 	r.Attrs(func(a slog.Attr) bool {
 		switch a.Key {

@@ -297,3 +297,43 @@ func TestAHubThatIsKilledUnderALiveFeedPassesOnAGap(t *testing.T) {
 		t.Error(got)
 	}
 }
+
+func TestASignalLosesNothingThatWasReadFromAPipe(t *testing.T) {
+	t.Parallel()
+	input := numbered(200_000, padding)
+	for name, c := range map[string]struct{ sender, receiver string }{
+		"a full store": {"pubsubdemo server --store %s --store-size 1MiB", ""},
+		"a server":     {"pubsubdemo server --name %s", "pubsubdemo client --until-close"},
+		"a pair":       {"pairdemo server --name %s", "pairdemo client"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			url, dir := URL(t, "tcp"), t.TempDir()
+			r, w := pipe(t)
+			out, printed := pipe(t)
+			Go(t, func() error { _, err := io.WriteString(w, input); return errors.Join(err, w.Close()) })
+			sender := startWith(t, r, nil, c.sender+" --url %s", dir, url)
+			var got Buffer
+			if c.receiver == "" {
+				sender.Err.Await(t, "the store is full")
+			} else {
+				startWith(t, nil, printed, c.receiver+" --url %s", url)
+				_, err := io.CopyN(&got, out, 100_000)
+				OK(t, err)
+			}
+			OK(t, sender.Process.Signal(syscall.SIGTERM))
+			if c.receiver == "" {
+				sender.Exits(t, 0)
+				startWith(t, nil, nil, "pubsubdemo server --url %s --store %s", url, dir)
+				startWith(t, nil, printed, "pubsubdemo client --url %s --until-close", url)
+			}
+			OK(t, printed.Close())
+			for _, from := range []*os.File{out, r} { // what was sent, and then what was left in the pipe
+				_, err := io.Copy(&got, from)
+				OK(t, err)
+			}
+			sender.Exits(t, 0)
+			sameLines(t, &got, input)
+		})
+	}
+}

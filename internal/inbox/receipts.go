@@ -56,10 +56,10 @@ func (s *Source[P]) Jump(seq int64, gap error, breaks int64) {
 }
 
 // Begin gives a new source its first position.
-func (s *Source[P]) Begin(seq int64) {
+func (s *Source[P]) Begin(seq, breaks int64) {
 	s.in.mu.Lock()
 	defer s.in.mu.Unlock()
-	if s.received, s.told = seq, seq; s.limit != math.MaxInt64 {
+	if s.received, s.told, s.breaks = seq, seq, breaks; s.limit != math.MaxInt64 {
 		s.limit = seq
 	}
 }
@@ -142,10 +142,10 @@ func (s *Source[P]) Report(window int, tidy bool) Report {
 }
 
 // Position is the part of a report that a new link starts with.
-func (s *Source[P]) Position() (received, taken int64) {
+func (s *Source[P]) Position() (received, taken, breaks int64) {
 	s.in.mu.Lock()
 	defer s.in.mu.Unlock()
-	return s.received, s.taken()
+	return s.received, s.taken(), s.breaks
 }
 
 // Unheard reports whether the link is not being read, for lack of room.

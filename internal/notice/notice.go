@@ -26,8 +26,13 @@ var (
 	Silent        = Notice{Text: "gave up a link"}
 	Skipping      = Notice{Text: "a subscriber lags, and skips messages"}
 	StoreFailed   = Notice{Text: "no more messages can be stored"}
-	StoreDamaged  = Notice{Text: "part of the store is damaged, so a subscriber gets a gap"}
-	Discarding    = Notice{
+	StoreFull     = Notice{Text: "the store is full of messages that nobody has taken, so publishing waits"}
+	Exposed       = Notice{
+		"the store has a backlog from an earlier run, which this one doesn't hold, so it may go at a bound",
+		"the store has a backlog from an earlier publisher, which may go at a bound unless Config.Backlog is set",
+	}
+	StoreDamaged = Notice{Text: "part of the store is damaged, so a subscriber gets a gap"}
+	Discarding   = Notice{
 		"no subscriber is connected, so messages are discarded",
 		"no subscriber is connected, so messages are discarded; call WaitSubscribers first, or set Config.Backlog",
 	}

@@ -29,6 +29,16 @@ func (o *Outbox) breaksBefore(seq int64, returning bool) (n int64) {
 	return n
 }
 
+// breaksUpTo returns the last of the first n breaks that lies before the message after seq.
+func (o *Outbox) breaksUpTo(n, seq int64) (last int64) {
+	for _, b := range o.breaks {
+		if b.N <= n && b.After <= seq {
+			last = b.N
+		}
+	}
+	return last
+}
+
 // Break puts a gap after what was appended so far, and delivers that. A tracked
 // peer is told. A plain link is aborted, and its place returned. A backlog waits
 // for its peer first, so that a plain one learns what follows. With a store, each

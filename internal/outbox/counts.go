@@ -77,13 +77,14 @@ func (p *Place) Counts() Counts {
 
 func (p *Place) books() Counts {
 	n, end := p.counts, p.o.log.End
-	if p.o.store != nil && (p.own != nil || p.cursor.Off()) {
-		if !p.closed {
-			n.Waiting, n.WaitingBytes = p.flight.count+p.carried(p.at, end.Seq), p.flight.bytes+p.o.bytesIn(p.at, end.Seq)
-		}
+	if p.o.store != nil && p.closed {
 		return n
 	}
 	n.Waiting, n.WaitingBytes = p.flight.count+p.carried(p.at, end.Seq), p.flight.bytes
+	if p.o.store != nil && (p.own != nil || p.cursor.Off()) {
+		n.WaitingBytes += p.o.bytesIn(p.at, end.Seq)
+		return n
+	}
 	for _, s := range p.skipsAfter(p.at) {
 		if s.open && s.why == Lagged {
 			n.Dropped += end.Seq - s.to

@@ -56,28 +56,29 @@ type Outbox struct {
 	pushAt   int64    // where in the log push is next called
 	pushed   *Place   // the newest with a direct link
 
-	cfg               Config
-	places            map[*Place]struct{}
-	linked            int         // places with a driver
-	floor             int64       // each message up to this one is taken by some peer, or given up
-	backlog           segment.Pin // at floor
-	islands           []island
-	retained          *retained
-	refusal           error        // why Append fails, once it does
-	moved             await.Signal // a place advanced or left, or the outbox was shut
-	flushed           int64        // the last message that a Flush has covered
-	asked             int64        // the last message for which somebody wants receipts
-	ending, continued bool
-	watch             watchdog
-	trouble           Trouble // to be told at the next unlock
-	loss              Loss
-	untaken           Loss   // a loss only to WaitTaken
-	totals            Totals // without the present places
+	cfg                         Config
+	places                      map[*Place]struct{}
+	linked                      int         // places with a driver
+	floor                       int64       // each message up to this one is taken by some peer, or given up
+	backlog                     segment.Pin // at floor
+	islands                     []island
+	retained                    *retained
+	refusal                     error        // why Append fails, once it does
+	moved                       await.Signal // a place advanced or left, or the outbox was shut
+	flushed                     int64        // the last message that a Flush has covered
+	asked                       int64        // the last message for which somebody wants receipts
+	ending, continued, finished bool
+	watch                       watchdog
+	trouble                     Trouble // to be told at the next unlock
+	loss                        Loss
+	untaken                     Loss   // a loss only to WaitTaken
+	totals                      Totals // without the present places
 
 	held bool // Append waits, whatever the room
 
 	store     *store.Store          // or nil
 	names     map[string]store.Name // as of the last Marks, or of their leaving
+	namesLost int64                 // the last message at a time when some were forgotten
 	replaying int                   // places with a log of their own
 	topics    intern.Strings
 

@@ -56,6 +56,7 @@ type Item struct {
 	A, B    int64
 	Why     Why
 	First   int64 // with Begin: where the share of the peer, or of its name, has begun
+	Breaks  int64 // with Begin: how many don't concern the peer
 	Unmet   bool  // with Begin: the peer has asked for another
 	More    bool  // with Stop or End: a successor of the peer, or of the sender, goes on from here
 	Starved bool  // with Wait: there is more, but no credit for it

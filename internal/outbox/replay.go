@@ -73,7 +73,7 @@ func (p *Place) passHole(to int64) {
 	if later := p.skipsAfter(p.at); len(later) > 0 {
 		to = min(to, later[0].from)
 	}
-	if before, _ := o.store.Span(); p.at >= before {
+	if before := o.expired(); p.at >= before {
 		why, o.trouble = Damaged, o.trouble|Unreadable
 	} else {
 		to = min(to, before)
@@ -82,9 +82,13 @@ func (p *Place) passHole(to int64) {
 		largest = p.track.MaxSize
 	}
 	if to > p.at {
-		p.counts.Lost += to - p.at
-		p.addSkip(&skip{from: p.at, to: to, why: why, values: o.retained.between(p.at, to, largest)})
+		p.addSkip(p.hole(p.at, to, why, largest))
 	}
+}
+
+func (p *Place) hole(from, to int64, why Why, largest int) *skip {
+	p.counts.Lost += to - from
+	return &skip{from: from, to: to, why: why, values: p.o.retained.between(from, to, largest)}
 }
 
 // enrol waits until a new name is on disk, so that no kill makes the store forget a

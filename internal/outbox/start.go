@@ -18,13 +18,14 @@ const (
 	// Unbroken is Now for a peer that has had a predecessor. It is met only if the
 	// stream has waited for it.
 	Unbroken
+	Fork // After, for a peer that has had more from a store that has since gone back
 	// Unmet is After, for a Start that has turned out to be older than the store.
 	Unmet
 )
 
 // Resolve turns a time into a number. It may read the disk, so it goes before Track.
 func (o *Outbox) Resolve(start Start) (Start, error) {
-	if start.Kind != Since || o.store == nil {
+	if start.Kind != Since {
 		return start, nil
 	}
 	seq, kept, err := o.store.Before(min(start.N, 1<<53) * 1000)
@@ -43,10 +44,10 @@ func (o *Outbox) startOf(terms Terms) (first int64, met bool) {
 		return now, o.cfg.Backlog || now == 0
 	case o.store == nil:
 		return now, start.Kind == Now
-	case terms.Name != "" && o.store.State.NamesLost > o.oldest(): // it may have had a place
-		return o.oldest(), false
+	case terms.Name != "" && o.namesLost > o.expired(): // it may have had a place
+		return o.expired(), false
 	case start.Kind == Oldest:
-		return o.oldest(), true
+		return o.expired(), true
 	case (start.Kind == After || start.Kind == Unmet) && start.N <= o.log.End.Seq:
 		return start.N, start.Kind == After
 	}
@@ -61,18 +62,29 @@ func (o *Outbox) placeOf(terms Terms) (p *Place) {
 	switch {
 	case terms.Known && o.store != nil:
 		p = o.newPlace(terms.First, terms.Received)
-		t.breaks = o.breaksBefore(p.at, true)
+		t.breaks = o.breaksUpTo(terms.Breaks, terms.Taken)
 	case terms.Known: // it has come back too late for its place
 		p = o.newPlace(terms.Taken, terms.Received)
 		if t.breaks = o.breaksBefore(p.at, true); o.cfg.Strict {
 			p.lift(Absent, p.at)
 		}
+	case terms.Start.Kind == Fork && o.store != nil:
+		at := min(terms.Start.N, o.log.End.Seq)
+		p, t.breaks = o.newPlace(min(terms.First, at), at), o.breaksBefore(at, false)
 	case named:
 		p, t.breaks = o.newPlace(name.Joined, name.Taken), name.Breaks
 	default:
 		first, met := o.startOf(terms)
 		p, t.unmet = o.newcomer(first), !met
 		t.breaks = o.breaksBefore(first, false)
+	}
+	// After a kill the floor can be lower than it was, and this peer must still raise it.
+	if o.store != nil && o.cfg.Backlog && len(p.skips) == 0 && p.first <= max(o.floor, o.expired()) {
+		p.first = 0
+	}
+	// What has gone from the store may still be in memory, but only for those who were reading it.
+	if from := max(p.at, p.first); o.store != nil && !terms.Known && from < o.expired() {
+		p.skips = append(p.skips, p.hole(from, o.expired(), Expired, terms.MaxSize))
 	}
 	if p.track = t; o.store != nil && terms.Name != "" && (!named || terms.Taken > name.Taken) {
 		o.store.Urge() // in a row of short lives, a name would otherwise never move

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/mangrove-sp/mangrove/internal/intern"
 	"github.com/mangrove-sp/mangrove/internal/store"
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
@@ -20,32 +19,31 @@ func (o *Outbox) restore() error {
 	state := o.store.State
 	o.log.Begin(state.Last)
 	o.floor, o.breaks, o.breakCount, o.breaksTaken = state.Taken, slices.Clone(state.Breaks), state.BreaksMade, state.BreaksTaken
-	o.names = map[string]store.Name{}
+	o.names, o.namesLost = map[string]store.Name{}, state.NamesLost
 	for _, n := range state.Names {
 		o.names[string(n.Name)] = n
 	}
 	if o.retained == nil {
 		return nil
 	}
-	var topics intern.Strings
 	for rest := o.store.Values.Frames; len(rest) > 0; {
 		seq := wire.Number(rest)
 		var body []byte
 		body, rest = wire.Cut(rest, wire.NumberedHead)
-		o.retainBody(&topics, body, seq)
+		o.retainBody(body, seq)
 	}
 	for m, err := range o.store.Messages(o.store.Values.Last) {
 		if err != nil {
 			return err
 		}
-		o.retainBody(&topics, m.Body, m.Seq)
+		o.retainBody(m.Body, m.Seq)
 	}
 	return nil
 }
 
-func (o *Outbox) retainBody(topics *intern.Strings, body []byte, seq int64) {
+func (o *Outbox) retainBody(body []byte, seq int64) {
 	topic, payload := o.cfg.Format.Split(body)
-	prefix := wire.Prefix{Text: topics.Of(topic), Sep: o.cfg.Format.Sep, HasSep: topic != nil}
+	prefix := wire.Prefix{Text: o.topics.Of(topic), Sep: o.cfg.Format.Sep, HasSep: topic != nil}
 	o.count(&o.totals.Evicted, o.retained.record(prefix, payload, seq), Evicted)
 }
 
@@ -56,7 +54,7 @@ func (o *Outbox) Adopt(run wire.Run) {
 	if seq := o.log.End.Seq; o.retained != nil {
 		for body := range run.Bodies() {
 			seq++
-			o.retainBody(&o.topics, body, seq)
+			o.retainBody(body, seq)
 		}
 	}
 	for o.log.Adopt(run); o.log.Lag() >= int64(max(o.cfg.Resume, 1)); {
@@ -83,10 +81,12 @@ func (o *Outbox) Marks() store.Marks {
 		return cmp.Or(cmp.Compare(b.Taken, a.Taken), slices.Compare(a.Name, b.Name))
 	})
 	for _, n := range names[min(len(names), o.cfg.Names):] { // those that are furthest behind
-		delete(o.names, string(n.Name))
+		if delete(o.names, string(n.Name)); n.Taken >= o.expired() {
+			o.namesLost = o.log.End.Seq
+		}
 	}
 	return store.Marks{
-		Last: o.log.End.Seq, Taken: o.floor, Names: names[:len(o.names)],
+		Last: o.log.End.Seq, Taken: o.floor, Names: names[:len(o.names)], NamesLost: o.namesLost,
 		Breaks: slices.Clone(o.breaks), BreaksMade: o.breakCount, BreaksTaken: o.breaksTaken,
 	}
 }
@@ -118,8 +118,13 @@ func (o *Outbox) oldest() int64 {
 	if o.store == nil {
 		return o.log.Start()
 	}
+	return min(o.expired(), o.log.Start())
+}
+
+// expired is the last message that has gone from the store.
+func (o *Outbox) expired() int64 {
 	before, _ := o.store.Span()
-	return min(before, o.log.Start())
+	return min(before, o.log.End.Seq)
 }
 
 // retire closes the books of a place whose messages stay in the store.

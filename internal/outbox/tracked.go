@@ -21,6 +21,7 @@ type Terms struct {
 	// Known says that the peer has numbers of this stream, which are these.
 	Known           bool
 	Received, Taken int64
+	Breaks          int64 // handed out
 	First           int64 // it was owed what follows this message
 	Start           Start // unless it is known
 	// OnCutOff hears that the peer has been cut off. It is called without the lock.
@@ -88,7 +89,7 @@ func (o *Outbox) Track(p *Place, terms Terms, driver Driver, bell await.Bell) (*
 	p.moveBooks(terms.Received)
 	*t = tracking{Terms: terms, pin: t.pin, breaks: t.breaks, broke: t.breaks, active: t.active, frozen: t.frozen, stuck: t.stuck, unmet: t.unmet, enrolling: t.enrolling, started: terms.Known}
 	for _, s := range p.skips {
-		if s.told = false; s.why == Joined && !terms.Known {
+		if s.told = false; s.why == Joined {
 			s.values = fitting(s.values, terms.MaxSize)
 		}
 	}
@@ -144,10 +145,8 @@ func (p *Place) Confirm(r Receipt) error {
 		}
 	}
 	t.credit, t.hungry, t.draining, t.sawEnd = r.Credit, r.Hungry, t.draining || r.Draining, r.SawEnd && t.ended
-	for _, b := range o.breaks {
-		if b.N <= min(r.Breaks, t.broke) && b.After <= r.Taken {
-			t.breaks, o.breaksTaken = max(t.breaks, b.N), max(o.breaksTaken, b.N)
-		}
+	if n := o.breaksUpTo(min(r.Breaks, t.broke), r.Taken); n > t.breaks {
+		t.breaks, o.breaksTaken = n, max(o.breaksTaken, n)
 	}
 	p.confirm(r.Received, r.Taken)
 	if !p.asleep || t.draining {
@@ -190,7 +189,7 @@ func (p *Place) nextTracked() Item {
 	case t.enrolling:
 		return Item{Step: enrol}
 	case !t.started:
-		it := Item{Step: Begin, A: p.at, B: max(p.at, p.first), First: p.first, Unmet: t.unmet}
+		it := Item{Step: Begin, A: p.at, B: max(p.at, p.first), First: p.first, Breaks: t.breaks, Unmet: t.unmet}
 		if t.started = true; s != nil && s.why == Joined {
 			it.B = s.to - int64(len(s.after(p.at)))
 		}
@@ -273,8 +272,9 @@ func (p *Place) nextRun(stop int64) Item {
 	run := log.Read(&p.cursor, fits)
 	if run.Count == 0 {
 		size := log.Locate(p.at+1).Bytes - from.Bytes - wire.Head
-		p.counts.Lost++
-		o.loss.add(1, size, fmt.Errorf("for a peer: %w", wire.TooLarge(uint64(size), t.MaxSize)))
+		if p.counts.Lost++; o.store == nil || o.cfg.Backlog { // or else others can still have it
+			o.loss.add(1, size, fmt.Errorf("for a peer: %w", wire.TooLarge(uint64(size), t.MaxSize)))
+		}
 		p.addSkip(&skip{from: p.at, to: p.at + 1, why: TooLarge})
 		return p.nextTracked()
 	}

@@ -20,7 +20,7 @@ func (o *Outbox) awaitAll(ctx context.Context, target int64, claimed func() bool
 				}
 			}
 		}
-		if claimed() {
+		if claimed() || o.finished {
 			return nil
 		} else if err := o.await(ctx, target); err != nil {
 			return err
@@ -94,6 +94,13 @@ func (o *Outbox) Taken(ctx context.Context, seq int64) (int64, error) {
 		}
 	}
 	return *mark, nil
+}
+
+// Ask makes tracked peers say at once when they have taken all so far.
+func (o *Outbox) Ask() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.ask(o.log.End.Seq)
 }
 
 // ask makes tracked peers say at once when they have come to seq.
@@ -189,6 +196,8 @@ func (o *Outbox) Finish(ctx context.Context) {
 	}
 	o.abandon(errNoPeer)
 	o.watch.stop()
+	o.finished = true
+	o.moved.Broadcast()
 }
 
 var errNoPeer = errors.New("no peer was connected to take them")

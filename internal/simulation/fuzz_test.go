@@ -80,9 +80,9 @@ func follow(t *testing.T, h *host, protocol uint16, script []byte, send func(n i
 		c, err = h.Dial(t.Context(), "10.0.0.1:1")
 		OK(t, err)
 		hello := Introduction(protocol, 1)
-		Write(t, c, hello[:len(hello)-len(Control('J', 0, 0, 0, 0, 0, 0))], join)
+		Write(t, c, hello[:len(hello)-len(Control('J', 0, 0, 0, 0, 0, 0, 0))], join)
 	}
-	dial(Control('J', 0, 0, 0, 0, 0, 0))
+	dial(Control('J', 0, 0, 0, 0, 0, 0, 0))
 	for len(script) > 0 && sent < 100 {
 		var out []byte
 		switch kind := byte(numbers(1)[0]); kind {
@@ -92,7 +92,7 @@ func follow(t *testing.T, h *host, protocol uint16, script []byte, send func(n i
 			time.Sleep(100 * time.Millisecond)
 		case '~': // a new link
 			_ = c.Close()
-			dial(Control('J', numbers(6)...))
+			dial(Control('J', numbers(7)...))
 		case '!':
 			out, script = script, nil
 		case 'd':
@@ -100,7 +100,7 @@ func follow(t *testing.T, h *host, protocol uint16, script []byte, send func(n i
 		case 'V':
 			out = Control(kind, append(numbers(1), 8, 0)...)
 		default:
-			out = Control(kind, numbers(map[byte]int{'R': 5, 'K': 3, 'S': 4, 'B': 1, 'A': 2, 'T': 2, 'E': 1, 'Q': 2}[kind])...)
+			out = Control(kind, numbers(map[byte]int{'R': 5, 'K': 3, 'S': 5, 'B': 1, 'A': 2, 'T': 2, 'E': 1, 'Q': 2}[kind])...)
 		}
 		_, _ = c.Write(out) // it may have been dropped
 	}

@@ -49,7 +49,7 @@ func (s *Socket) Vet(peer *endpoint.Peer) error {
 func (s *Socket) Introduce(stream wire.Stream, peer *endpoint.Peer, limit int, token track.ID, seat func(track.Hello) error) (a track.Agreement, err error) {
 	ours := track.Hello{Stream: s.id, Token: token, Name: s.cfg.Name, Patience: s.cfg.StallTimeout, MaxSize: limit}
 	if s.store != nil {
-		ours.Lives = s.store.State.Lives
+		ours.Lives = s.store.Show()
 	}
 	admit := func(theirs track.Hello) (join track.Join, err error) {
 		peer.Name, peer.Stream = theirs.Name, theirs.Stream.String()
@@ -62,8 +62,8 @@ func (s *Socket) Introduce(stream wire.Stream, peer *endpoint.Peer, limit int, t
 		// A dialler's last link has ended, so its position stands still.
 		if x := s.sessions[k]; seat != nil || x == nil || x.source == nil || x.link != nil {
 			join.Start = s.cfg.Start
-		} else if shared, forked := x.account.Forked(theirs.Lives); forked {
-			join.Start = outbox.Start{Kind: outbox.After, N: shared}
+		} else if fresh, forked := x.account.Forked(theirs.Lives); forked {
+			join = fresh.Join()
 		} else {
 			join = track.JoinOf(&x.account, x.source)
 		}
@@ -79,7 +79,8 @@ func (s *Socket) Introduce(stream wire.Stream, peer *endpoint.Peer, limit int, t
 			return seat(theirs)
 		})
 	}
-	if err == nil && s.out != nil && !a.Known {
+	if err == nil && s.store != nil && !a.Known && a.Start.Kind != outbox.Now {
+		_ = s.front.Flush(s.ctx) // so that all which was published counts; closing has done that already
 		a.Start, err = s.out.Resolve(a.Start)
 	}
 	return a, err

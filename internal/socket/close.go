@@ -47,7 +47,7 @@ func (s *Socket) close(ctx context.Context) {
 	// The endpoints stay open meanwhile, since a peer may still come.
 	var final int64
 	if s.out != nil {
-		if s.closeFront(); s.store != nil { // a subscriber that is far behind goes on after the restart
+		if s.closeFront(false); s.store != nil { // a subscriber that is far behind goes on after the restart
 			var cancel context.CancelFunc
 			ctx, cancel = context.WithTimeout(ctx, s.cfg.StallTimeout)
 			defer cancel()

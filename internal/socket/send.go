@@ -92,7 +92,7 @@ func (s *Socket) wait(ctx context.Context, until func(context.Context) error, ta
 // waiting for the others, as it would at Close. With continued, it is told that
 // a successor will go on.
 func (s *Socket) EndStream(continued bool) {
-	s.closeFront()
+	s.closeFront(continued)
 	s.out.End(ErrClosed, continued)
 }
 

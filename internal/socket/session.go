@@ -70,7 +70,7 @@ func (s *Socket) gap(x *Session, missed int64, cause error) error {
 var (
 	errSucceeded  = errors.New("the sender did not end its stream, and another has taken its place")
 	errPlainStart = errors.New("a plain link can't start where this end has asked")
-	errForked     = errors.New("the sender's store has lost messages that this end has had, and their numbers come again")
+	errForked     = errors.New("the sender's store may have lost messages that this end has had, so their numbers may come again")
 	errHandedOver = errors.New("it stopped in mid-stream, to be continued by a successor")
 )
 
@@ -109,7 +109,7 @@ func (s *Socket) join(l *link) error {
 		s.addSource(l, x)
 	}
 	if s.out == nil && l.tracked != nil && len(l.tracked.Lives) > 0 {
-		x.followStore(l.tracked.Lives, s.cfg.Name != "")
+		s.followStore(x, l.tracked)
 	}
 	if x.lineage != (lineage{}) {
 		s.last[x.lineage] = x
@@ -135,25 +135,37 @@ func (s *Socket) join(l *link) error {
 // replaceFork ends a session with a gap if its sender's store has gone back, and lets
 // fresh go on from what the two have in common. It reports whether it has.
 func (s *Socket) replaceFork(old, fresh *Session, lives []store.Life) bool {
-	shared, forked := old.account.Forked(lives)
+	account, forked := old.account.Forked(lives)
 	if forked {
 		old.source.Reopen()
 		old.complete = false
 		mark(&old.expected, true, &s.expected)
 		s.conclude(old, errForked)
 		s.forget(old)
-		fresh.account.Start = outbox.Start{Kind: outbox.After, N: shared}
+		fresh.account = account
 	}
 	return forked
 }
 
 // followStore readies the session for a link to a stored stream, which goes on even if it has ended.
-func (x *Session) followStore(lives []store.Life, named bool) {
-	a := &x.account
-	if a.Stored() && !a.Known && !slices.Equal(a.Lives, lives) && !named && a.Start.Kind == outbox.Now {
-		a.FromStart = true // the sender has died before it told us our place
+func (s *Socket) followStore(x *Session, t *track.Link[*Session]) {
+	switch a := &x.account; {
+	case a.Known || a.Start.Kind != outbox.Now:
+	case a.Stored(): // the sender may have died before it told us our place
+		a.FromStart = a.FromStart || !slices.Equal(a.Lives, t.Lives) && s.cfg.Name == ""
+	case !t.Dialled && s.knows(x.key.stream): // it has lost its token, since it dials us by another URL
+		a.Start.Kind = outbox.Unbroken
 	}
-	a.Lives, a.Ended, x.complete, x.handedOver = lives, false, false, false
+	x.account.Lives, x.account.Ended, x.complete, x.handedOver = t.Lives, false, false, false
+}
+
+func (s *Socket) knows(stream track.ID) bool {
+	for e := s.kept.Front(); e != nil; e = e.Next() {
+		if e.Value.(*Session).key.stream == stream {
+			return true
+		}
+	}
+	return false
 }
 
 // joinOutbox finds the peer's place. A successor inherits its elder's if they
@@ -181,7 +193,7 @@ func (s *Socket) joinOutbox(l *link, x, elder *Session) (err error) {
 	_, near := local.Load(t.Hello.Stream)
 	place, err = s.out.Track(place, outbox.Terms{
 		Name: l.peer.Name, Local: near && s.cfg.Network == nil, Beats: l.kernel != nil, Direct: l.direct, MaxSize: t.Hello.MaxSize,
-		Known: t.Known, Received: t.Received, Taken: t.Taken, First: t.First, Start: t.Start,
+		Known: t.Known, Received: t.Received, Taken: t.Taken, Breaks: t.Breaks, First: t.First, Start: t.Start,
 		OnCutOff: func(cause error) { s.report.warn(notice.CutOff, x.endpoint, x.Peer, cause) },
 	}, t, t.Bell)
 	if err != nil {

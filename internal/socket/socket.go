@@ -71,7 +71,9 @@ type Socket struct {
 	cancel context.CancelFunc
 	busy   sync.WaitGroup // links and attempts; added to under mu while ctx lasts
 
-	lastAcked atomic.Pointer[Session]
+	lastAcked  atomic.Pointer[Session]
+	overfilled atomic.Bool
+	frontOnce  sync.Once
 
 	mu                sync.Mutex // guards all below
 	addrs             []string

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
+	"log/slog"
 
 	"github.com/mangrove-sp/mangrove/internal/await"
 	"github.com/mangrove-sp/mangrove/internal/notice"
@@ -38,10 +39,13 @@ func (s *Socket) openStore(out outbox.Config) (err error) {
 		s.store.Abandon()
 		return err
 	}
-	s.store.Keep(store.Owner{Marks: s.out.Marks, Values: s.out.Values, Hold: s.front.Hold, Failed: func(cause error) {
+	s.store.Keep(store.Owner{Marks: s.out.Marks, Values: s.out.Values, Hold: s.hold, Failed: func(cause error) {
 		s.front.Refuse(cause)
 		go s.report.alarm(notice.StoreFailed, cause) // a log's handler may use the socket
 	}})
+	if s.store.Exposed() {
+		notice.Exposed.Log(s.report.log, slog.LevelWarn)
+	}
 	bell := await.NewBell()
 	go s.writeStore(s.front.Join(disk{}, bell), bell)
 	return nil
@@ -89,18 +93,41 @@ func (s *Socket) storeLoss(failure error) error {
 }
 
 // closeFront accepts no more. It writes the rest to any store, however little time there is. If that fails,
-// the stream ends in a gap.
-func (s *Socket) closeFront() {
+// the stream ends in a gap, unless a successor will be given the same messages again.
+func (s *Socket) closeFront(continued bool) {
 	if s.front.Refuse(ErrClosed); s.store == nil {
 		return
 	}
-	ctx := context.Background()
-	_ = s.front.Flush(ctx) // the context never ends
-	s.front.Finish(ctx)
-	if s.store.Sync(ctx) != nil {
-		_, _ = s.out.Break(ctx) // closing the store reports the failure
+	s.frontOnce.Do(func() {
+		ctx := context.Background()
+		_ = s.front.Flush(ctx) // the context never ends
+		s.front.Finish(ctx)
+		if s.store.Sync(ctx) != nil && !continued {
+			_, _ = s.out.Break(ctx) // closing the store reports the failure
+		}
+	})
+}
+
+// Overfill lets a store take more than its bound, for what a command has read before a signal.
+func (s *Socket) Overfill() {
+	s.overfilled.Store(true)
+	s.front.Hold(false)
+}
+
+func (s *Socket) hold(on bool) {
+	if s.front.Hold(on); s.overfilled.Load() {
+		s.front.Hold(false)
+	} else if on && s.cfg.Backlog {
+		go func() { // without the store's lock
+			if s.out.Ask(); s.report.begins(episode{what: notice.StoreFull}) {
+				notice.StoreFull.Log(s.report.log, slog.LevelInfo)
+			}
+		}()
 	}
 }
+
+// Written counts the messages that this socket has put in its store.
+func (s *Socket) Written() int64 { return s.out.Last() - s.store.State.Last }
 
 // Stored reports whether the socket has a store, and Crashed whether that was not closed.
 func (s *Socket) Stored() bool { return s.store != nil }

@@ -100,22 +100,29 @@ func (s *Store) recover() error {
 	before, _ := s.Span()
 	if s.Crashed = !state.Closed && s.last > 0; state.Stream == nil {
 		// Without its state the stream is another, so that subscribers are told of a gap.
-		state = State{Stream: make([]byte, IDSize), Secret: make([]byte, IDSize), Separator: format.Sep, Raw: format.Raw, NamesLost: s.last}
-		state.Taken = before
+		state = State{Stream: make([]byte, IDSize), Secret: make([]byte, IDSize), Separator: format.Sep, Raw: format.Raw}
+		state.Taken, state.NamesLost = before, s.last
 		_, _ = rand.Read(state.Stream) // it never fails
 		_, _ = rand.Read(state.Secret)
 	}
 	// After a power failure, messages may be gone that a subscriber has had, or was owed.
 	boot := s.cfg.Disk.Boot()
+	if state.Lives != nil && !state.Closed {
+		state.BreaksMade += 1 << 10 // subscribers may have heard of some that were not saved
+	}
 	if state.Lives != nil && !state.Closed && (boot == "" || boot != state.Boot) {
-		state.BreaksMade++
 		state.Breaks = append(state.Breaks, Break{s.last, state.BreaksMade})
 	}
 	if s.Values.Last < before { // messages that may have replaced them are gone
 		s.Values = Values{}
 	}
-	state.Lives = append(state.Lives[max(0, len(state.Lives)+1-MaxLives):], Life{mathrand.Int64N(largest), s.last})
-	state.Last, state.Closed, state.Boot, state.Backlog = s.last, false, boot, state.Backlog || s.cfg.Backlog
+	life := Life{mathrand.Int64N(largest), s.last}
+	if n := len(state.Lives) - 1; state.Unseen && n >= 0 { // so that attempts which fail crowd out no real ones
+		life.After, state.Lives = min(life.After, state.Lives[n].After), state.Lives[:n]
+	}
+	state.Lives, state.Unseen = append(state.Lives[max(0, len(state.Lives)+1-MaxLives):], life), false
+	state.Held = s.BacklogEnd()
+	state.Last, state.Closed, state.Boot, state.Backlog = s.last, false, boot, s.cfg.Backlog
 	s.State, s.saved, s.synced, s.taken, s.valuesLast = state, state, state.Synced, state.Taken, s.Values.Last
 
 	for _, name := range s.temps {
@@ -124,7 +131,6 @@ func (s *Store) recover() error {
 	if err := s.replace(stateFile, state.encode()); err != nil {
 		return err
 	}
-	s.makeReserve()
 	return s.reopen(tail)
 }
 
@@ -173,10 +179,16 @@ func (s *Store) replace(name string, content []byte) error {
 	return disk.SyncDir(s.dir)
 }
 
+// Exposed reports whether the store has a backlog that this publisher doesn't hold.
+func (s *Store) Exposed() bool {
+	before, _ := s.Span()
+	return !s.cfg.Backlog && s.State.Held > max(s.State.Taken, before)
+}
+
 // Forget removes a name's place from a store that is not in use.
 func Forget(dir, name string) (err error) {
-	if _, err := Look(dir); err != nil {
-		return err
+	if _, err := os.Stat(filepath.Join(dir, stateFile)); err != nil { // or else the lock would be left behind
+		return describe(dir, err)
 	}
 	s := &Store{cfg: Config{Disk: System{}}}
 	if s.lock, s.Shelf, err = claim(dir); err != nil {

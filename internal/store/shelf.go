@@ -143,6 +143,14 @@ func (s *Shelf) Span() (before, last int64) {
 	return s.segments[0].first - 1, s.last
 }
 
+// BacklogEnd is the last message that a publisher with Backlog has found or stored.
+func (s *Shelf) BacklogEnd() int64 {
+	if _, last := s.Span(); s.State.Backlog {
+		return last
+	}
+	return s.State.Held
+}
+
 // Newest is when the last message was stored.
 func (s *Shelf) Newest() time.Time {
 	s.mu.Lock()

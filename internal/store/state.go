@@ -13,13 +13,13 @@ type State struct {
 	Secret    []byte `json:"secret"` // from which a dialler's tokens are made
 	Separator byte   `json:"separator"`
 	Raw       bool   `json:"raw"`
-	Backlog   bool   `json:"backlog"` // some life has had it
+	Backlog   bool   `json:"backlog"` // the last life has it
+	Held      int64  `json:"held"`    // the last message of an earlier life that had it
 	Lives     []Life `json:"lives"`   // the latest, oldest first
 	Boot      string `json:"boot"`    // the system's, in the last life
 	Closed    bool   `json:"closed"`
 	Synced    int64  `json:"synced"`
-	// NamesLost is the last message at a time when this state was lost, or 0.
-	NamesLost int64 `json:"names_lost"`
+	Unseen    bool   `json:"unseen"` // no peer has heard of the last life
 	Marks
 }
 
@@ -38,6 +38,7 @@ type Marks struct {
 	Last        int64   `json:"last"`  // no number up to this is ever given out again
 	Taken       int64   `json:"taken"` // by somebody, under Backlog
 	Names       []Name  `json:"names"`
+	NamesLost   int64   `json:"names_lost"` // the last message at a time when some were forgotten, or 0
 	Breaks      []Break `json:"breaks"`
 	BreaksMade  int64   `json:"breaks_made"`
 	BreaksTaken int64   `json:"breaks_taken"`

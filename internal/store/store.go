@@ -6,6 +6,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -27,6 +28,8 @@ type Store struct {
 	syncDue, trimDue await.Bell
 	stop             context.CancelFunc
 	running          sync.WaitGroup
+	seen             atomic.Bool
+	doomed           []string // trimmed files that could not be removed yet; the trimming goroutine's
 
 	writing sync.Mutex // guards the next three, and comes before the other locks
 	active  *segment   // nil until the next Append begins one
@@ -64,6 +67,8 @@ type Owner struct {
 func (s *Store) Keep(owner Owner) {
 	ctx, stop := context.WithCancel(context.Background())
 	s.owner, s.stop, s.Values = owner, stop, Values{}
+	s.note(s.tidy(false)) // a lower bound makes room before anything is written
+	s.makeReserve()
 	// Syncing can take long, and must not keep old segments from going.
 	for bell, work := range map[await.Bell]func(ticked bool) error{s.syncDue: s.sync, s.trimDue: s.tidy} {
 		s.running.Go(func() {
@@ -84,6 +89,12 @@ func (s *Store) Keep(owner Owner) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.review()
+}
+
+// Show returns the store's lives, for a peer.
+func (s *Store) Show() []Life {
+	s.seen.Store(true)
+	return s.State.Lives
 }
 
 // note keeps the first failure.

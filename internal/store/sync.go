@@ -81,7 +81,7 @@ func (s *Store) save(closed bool) error {
 	s.saving.Lock()
 	defer s.saving.Unlock()
 	state := s.saved
-	state.Marks, state.Closed = s.owner.Marks(), closed
+	state.Marks, state.Closed, state.Unseen = s.owner.Marks(), closed, closed && !s.seen.Load()
 	s.mu.Lock()
 	state.Synced = s.synced
 	s.mu.Unlock()

@@ -43,7 +43,7 @@ func (s *Store) tidy(ticked bool) (err error) {
 	for more := true; more && err == nil; {
 		more, err = s.trim()
 	}
-	if !ticked || err != nil {
+	if s.sweep(); !ticked || err != nil {
 		return err
 	}
 	s.mu.Lock()
@@ -89,22 +89,28 @@ func (s *Store) trim() (bool, error) {
 		}
 	}
 
+	// It leaves the list first, or a reader would take it for damaged.
 	s.mu.Lock()
 	file := g.file
-	g.file = nil
+	g.file, s.segments, s.bytes = nil, s.segments[1:], s.bytes-g.size
 	s.mu.Unlock()
 	if file != nil {
 		_ = file.Close() // what it had to write is no longer wanted
 	}
-	// On Windows this fails while a subscriber reads the file. The next tick tries again.
-	if err := s.cfg.Disk.Remove(s.pathOf(g)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	}
+	s.doomed = append(s.doomed, s.pathOf(g))
+	s.sweep()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.segments, s.bytes = s.segments[1:], s.bytes-g.size
 	s.review()
 	return true, nil
+}
+
+// sweep removes trimmed files. On Windows that fails while a subscriber reads one.
+func (s *Store) sweep() {
+	s.doomed = slices.DeleteFunc(s.doomed, func(path string) bool {
+		err := s.cfg.Disk.Remove(path)
+		return err == nil || errors.Is(err, fs.ErrNotExist)
+	})
 }
 
 // retire begins a segment after the message last, unless more has come meanwhile.

@@ -66,5 +66,5 @@ func Control(kind byte, numbers ...uint64) []byte {
 func Introduction(protocol uint16, token byte) []byte {
 	const patience, maxSize, stream = 10e6, 1 << 20, 7
 	greeting := binary.BigEndian.AppendUint16([]byte("\x00SP\x00"), protocol|0xf000)
-	return slices.Concat(greeting, []byte{0, 0}, Control('H', patience, maxSize, 0, stream, stream, uint64(token), 0), Control('J', 0, 0, 0, 0, 0, 0))
+	return slices.Concat(greeting, []byte{0, 0}, Control('H', patience, maxSize, 0, stream, stream, uint64(token), 0), Control('J', 0, 0, 0, 0, 0, 0, 0))
 }

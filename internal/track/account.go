@@ -47,7 +47,7 @@ func gapOf(missed int64, cause error) gap {
 // The causes of gaps.
 var (
 	errLateStart = errors.New("the stream had begun before this link")
-	errUnmet     = errors.New("the sender can't start where this end has asked: that takes a store which reaches there")
+	errUnmet     = errors.New("the sender can't start where this end has asked: it has no store, or that is before its oldest message or beyond its next")
 	errBreak     = errors.New("the sender reported a gap of its own")
 	errBrokeOff  = errors.New("the sender stopped before the end of its stream")
 	skipCauses   = map[outbox.Why]error{
@@ -77,10 +77,11 @@ func (a *Account) start(at, owed, first int64, unmet bool) (gap, error) {
 }
 
 // Forked reports whether a stored stream has given numbers that this end has seen to other
-// messages, or may have. It returns the last message that is the same in both.
-func (a *Account) Forked(lives []store.Life) (shared int64, forked bool) {
+// messages, or may have. It returns an account that starts after the last message that is
+// the same in both.
+func (a *Account) Forked(lives []store.Life) (fresh Account, forked bool) {
 	if !a.Known || !a.Stored() {
-		return 0, false
+		return fresh, false
 	}
 	// What follows the last life that both know of has started from a common message.
 	ours, theirs := len(a.Lives), -1
@@ -89,15 +90,19 @@ func (a *Account) Forked(lives []store.Life) (shared int64, forked bool) {
 		theirs = slices.Index(lives, a.Lives[ours])
 	}
 	later, seen := lives[theirs+1:], max(a.at, a.to)
-	if shared = seen; theirs >= 0 {
+	shared := seen
+	if theirs >= 0 {
 		later = slices.Concat(later, a.Lives[ours+1:])
 	}
 	for _, life := range later {
 		shared = min(shared, life.After)
 	}
 	// A copy that is restored may have been made in mid-life, so nothing is sure of it.
-	return shared, shared < seen || theirs < 0 || ours+1 < len(a.Lives)
+	return Account{Start: outbox.Start{Kind: outbox.Fork, N: shared}, first: a.first}, shared < seen || theirs < 0 || ours+1 < len(a.Lives)
 }
+
+// Join is how the account's first link starts.
+func (a *Account) Join() Join { return Join{First: a.first, Start: a.Start} }
 
 // Stored reports whether the sender has a store.
 func (a *Account) Stored() bool { return len(a.Lives) > 0 }

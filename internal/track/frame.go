@@ -29,14 +29,14 @@ const (
 
 // numbers says how many numbers open a frame of each kind.
 var numbers = map[byte]int{
-	kindHello: 3, kindJoin: 6, kindRefuse: 0, kindReceipt: 5, kindStart: 4, kindSkip: 3,
+	kindHello: 3, kindJoin: 7, kindRefuse: 0, kindReceipt: 5, kindStart: 5, kindSkip: 3,
 	kindValues: 0, kindBreak: 1, kindAsk: 2, kindStop: 2, kindEnd: 1, kindBye: 2,
 }
 
 // A frame is a control frame: some numbers, and then bytes.
 type frame struct {
 	kind byte
-	n    [6]int64
+	n    [7]int64
 	rest []byte
 }
 
@@ -115,7 +115,7 @@ func itemFrame(it outbox.Item) frame {
 	f := newFrame(kindOfStep[it.Step], it.A, it.B, int64(it.Why))
 	switch f.rest = it.Run.Data; it.Step {
 	case outbox.Begin:
-		f.n[2], f.n[3] = it.First, flag(it.Unmet, 1)
+		f.n[2], f.n[3], f.n[4] = it.First, it.Breaks, flag(it.Unmet, 1)
 	case outbox.Stop:
 		f.n[1] = flag(it.More, 1)
 	case outbox.End:

@@ -42,6 +42,7 @@ type Hello struct {
 type Join struct {
 	Known           bool
 	Received, Taken int64
+	Breaks          int64        // handed out
 	First           int64        // as the peer has said at the start
 	Start           outbox.Start // unless it is known
 }
@@ -132,7 +133,7 @@ func (h Hello) writeTo(s wire.Stream) error {
 }
 
 func (j Join) writeTo(s wire.Stream) error {
-	return newFrame(kindJoin, flag(j.Known, 1), j.Received, j.Taken, j.First, int64(j.Start.Kind), j.Start.N).writeTo(s)
+	return newFrame(kindJoin, flag(j.Known, 1), j.Received, j.Taken, j.Breaks, j.First, int64(j.Start.Kind), j.Start.N).writeTo(s)
 }
 
 func expect(s wire.Stream, kind byte) (frame, error) {
@@ -173,5 +174,5 @@ func readHello(s wire.Stream) (h Hello, err error) {
 
 func readJoin(s wire.Stream) (Join, error) {
 	f, err := expect(s, kindJoin)
-	return Join{f.n[0] != 0, f.n[1], f.n[2], f.n[3], outbox.Start{Kind: outbox.StartKind(f.n[4]), N: f.n[5]}}, err
+	return Join{f.n[0] != 0, f.n[1], f.n[2], f.n[3], f.n[4], outbox.Start{Kind: outbox.StartKind(f.n[5]), N: f.n[6]}}, err
 }

@@ -84,8 +84,8 @@ func (l *Link[P]) Connect() {
 
 // JoinOf says how far a source has come. No link of it may be running.
 func JoinOf[P any](account *Account, source *inbox.Source[P]) Join {
-	received, taken := source.Position()
-	return Join{account.Known, received, taken, account.first, account.Start}
+	received, taken, breaks := source.Position()
+	return Join{account.Known, received, taken, breaks, account.first, account.Start}
 }
 
 // answerWithin bounds the writing of a goodbye that answers the peer's.
@@ -214,8 +214,8 @@ func (l *Link[P]) follow(f frame, buf *wire.Buffer) (err error) {
 	a := l.Account
 	switch l.soon(); f.kind {
 	case kindStart:
-		if g, err = a.start(f.n[0], f.n[1], f.n[2], f.n[3] != 0); err == nil {
-			l.Source.Begin(a.at)
+		if g, err = a.start(f.n[0], f.n[1], f.n[2], f.n[4] != 0); err == nil {
+			l.Source.Begin(a.at, f.n[3])
 			l.tell(g, 0)
 		}
 	case kindSkip:
