@@ -70,7 +70,9 @@ func TestARestartNeitherLosesNorInventsAGap(t *testing.T) {
 	OK(t, errors.Join(pub.WaitSubscribers(ctx, 2), pub.Close()))
 
 	pub = publisher(t, cfg, url)
-	OK(t, errors.Join(pub.WaitSubscribers(ctx, 2), send(t, pub, 2, 3, sized(8)), receive(t, late, 2, 3, sized(8)), early.Close()))
+	OK(t, errors.Join(pub.WaitSubscribers(ctx, 2), send(t, pub, 2, 3, sized(8)), receive(t, late, 2, 3, sized(8))))
+	arrived(t, early, 3)
+	OK(t, early.Close())
 	successor := subscriber(t, with(cfg, "early", pubsub.Start{}), url)
 	OK(t, receive(t, successor, 1, 2, sized(8)))
 	_ = gapOf(t, successor, 0)

@@ -51,6 +51,10 @@ func (r *relay) run(signalled context.Context) error {
 		err = errors.Join(err, waitTaken(ctx, r.pub, r.ending(err)))
 	} else {
 		err = errors.New("stopped in mid-stream, with messages read and not relayed")
+		if r.stored { // its subscribers will go on with the next relay
+			gap := !r.tickets.GivenBack() || socket.Of(r.sub).Sequel() == track.Forfeited
+			_ = waitTaken(ctx, r.pub, ending{gap: gap, continued: !gap, stored: true}) // it doesn't wait
+		}
 	}
 	unfollow()
 	following.Wait()  // what closing gives up must not count as taken

@@ -14,6 +14,7 @@ import (
 	"github.com/mangrove-sp/mangrove/internal/await"
 	"github.com/mangrove-sp/mangrove/internal/command"
 	"github.com/mangrove-sp/mangrove/internal/socket"
+	"github.com/mangrove-sp/mangrove/internal/textio"
 	"github.com/mangrove-sp/mangrove/pubsub"
 )
 
@@ -132,7 +133,7 @@ func closeStore(ctx, lingering context.Context, pub *pubsub.Publisher, err error
 	if loss, failed := errors.AsType[*pubsub.LossError](closed); failed && errors.Is(err, loss.Cause) {
 		err, closed = loss.Cause, nil
 	}
-	if err != nil && !errors.Is(err, command.ErrCutShort) {
+	if _, hasLine := errors.AsType[*textio.LineError](err); err != nil && !hasLine && !errors.Is(err, command.ErrCutShort) {
 		err = fmt.Errorf("%w\nonly the first %s of the input got into the store", err, messages(socket.Of(pub).Written()))
 	}
 	return errors.Join(err, untaken, closed)

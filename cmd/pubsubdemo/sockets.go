@@ -173,10 +173,12 @@ type ending struct {
 
 // waitTaken ends the stream, and waits for the subscribers as a pipe would.
 func waitTaken(ctx context.Context, pub *pubsub.Publisher, e ending) error {
-	if e.gap {
+	s := socket.Of(pub)
+	if e.gap && s.Stored() {
+		_ = pub.BreakLinks(context.WithoutCancel(ctx)) // it waits only for the disk, whose failure Close reports
+	} else if e.gap {
 		_ = pub.BreakLinks(ctx) // Redis can't, and any other error comes again below
 	}
-	s := socket.Of(pub)
 	s.EndStream(e.continued)
 	wait := s.WaitTaken
 	if s.Config().Drop || e.stored { // it waits for nobody's program

@@ -276,7 +276,9 @@ func TestALiveRelayConfirmsOnlyWhatItHasRelayed(t *testing.T) {
 			relayed += gap.Missed
 			break
 		}
-		OK(t, err)
+		if OK(t, err); fmt.Sprintln(m.Seq) == next.Out.String() { // it has sent all that it had
+			return
+		}
 		relayed = int64(m.Seq)
 	}
 	sameLines(t, &next.Out, fmt.Sprintln(relayed))

@@ -239,9 +239,9 @@ func (f smallFile) WriteAt(p []byte, offset int64) (int, error) {
 
 func TestAFullDiskIsAnErrorAndTheStoreOpensOnIt(t *testing.T) {
 	t.Parallel()
-	for room := int64(80 << 10); room < 130<<10; room += 1237 {
+	for room := int64(300 << 10); room < 320<<10; room += 1237 {
 		cfg, disk := at(t.TempDir()), small{room: new(atomic.Int64)}
-		cfg.Store.Disk, cfg.Backlog = disk, true
+		cfg.Store.Disk, cfg.Store.Bytes, cfg.Backlog = disk, 256<<10+room%2<<30, true // with one segment or many
 		disk.room.Store(room)
 		s, _ := open(t, cfg)
 		confirmed, err := 0, error(nil)
@@ -261,6 +261,10 @@ func TestAFullDiskIsAnErrorAndTheStoreOpensOnIt(t *testing.T) {
 		}
 		delete(got.gaps, len(got.seqs))
 		got.is(t, 1, len(got.seqs))
+
+		cfg.Store.Bytes = 32 << 10 // which makes room
+		s, _ = open(t, cfg)
+		OK(t, errors.Join(send(t, s, 1, 100), s.Shutdown(Context(t))))
 	}
 }
 

@@ -64,7 +64,8 @@ func (s *Store) trim() (bool, error) {
 	}
 	g, alone := s.segments[0], len(s.segments) == 1
 	last, newest := s.lastOf(0)
-	due := !alone && s.bytes > s.cfg.Bytes || s.cfg.Age > 0 && last >= g.first && time.Since(time.Unix(0, newest)) > s.cfg.Age
+	// The newest segment may be one message that exceeds the bound, so only an opening removes it.
+	due := (!alone || s.appended == 0 && last >= g.first) && s.bytes > s.cfg.Bytes || s.cfg.Age > 0 && last >= g.first && time.Since(time.Unix(0, newest)) > s.cfg.Age
 	s.mu.Unlock()
 	if !due {
 		return false, nil
