@@ -33,6 +33,7 @@ type job struct {
 	Ballast          int           // bytes of live heap in the receiver
 	Procs            int           // GOMAXPROCS
 	RoundTrip        time.Duration // of a long link
+	Pinned           bool          // each process to a core of its own
 	Plain, ManualAck bool
 	Stored, Retain   bool
 	Replay           bool // the receivers come when all is stored

@@ -229,6 +229,9 @@ func (l *lab) start(ctx context.Context, role string, j job) (*process, error) {
 			args, err = append(args, plan), errors.Join(err, j.writePlan(plan))
 		}
 	}
+	if j.Pinned {
+		args = append([]string{"taskset", "-c", map[string]string{"send": "0", "receive": "1"}[role]}, args...)
+	}
 	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
 	cmd.Stderr = os.Stderr
 	stdin, inErr := cmd.StdinPipe()

@@ -3,7 +3,7 @@
 // own folder, on Linux:
 //
 //	go run .                 every row
-//	go run . -rows 64B,rtt   some rows; -list names them
+//	go run . -rows feed,rtt  some rows; -list names them
 //
 // With BENCH_PROFILE set to a folder, each Go process writes a CPU profile there.
 package main

@@ -111,6 +111,14 @@ func allRows() []row {
 	return slices.Concat(feedRows(), sizeRows(), transportRows(), restRows(), trackingRows(), storeRows(), delayRows(), engineRows(), commandRows(), untunedRows())
 }
 
+// pinned keeps a process's threads together, which matters where the cores share no cache.
+func pinned(all []contender) []contender {
+	for i := range all {
+		all[i].name, all[i].job.Pinned = all[i].name+", pinned", true
+	}
+	return all
+}
+
 func feedRows() []row {
 	j, fan := feed("tcp", 1), feed("tcp", 64)
 	messages := j.ours("Messages")[0].job
@@ -118,8 +126,10 @@ func feedRows() []row {
 		return j.ours(api)[0].job.by("ours", api+", mixed patterns", func(j *job) { j.Patterns = 1000 })
 	}
 	rows := []row{
-		rate("feed", "The feed", slices.Concat(j.batched("Scan", "RecvBatch"), j.ours("Scan", "Messages", "Recv")), j.peers(field[:len(field)-1]...),
-			atLeast("PublishBatch to Scan", 7, "libzmq"), atLeast("Scan", 5, "libzmq"), atLeast("Messages", 3, "libzmq")),
+		rate("feed", "The feed", slices.Concat(j.batched("Scan", "RecvBatch"), j.ours("Scan", "Messages", "Recv")), append(pinned(j.peers("libzmq")), j.peers(field[:len(field)-1]...)...),
+			atLeast("PublishBatch to Scan", 7, "libzmq"), atLeast("Scan", 5, "libzmq"), atLeast("Messages", 3, "libzmq"),
+			atLeast("PublishBatch to Scan", 0, "libzmq, pinned"), atLeast("Scan", 0, "libzmq, pinned"), atLeast("Messages", 0, "libzmq, pinned")),
+		rate("pinned", "The feed with each process on a core of its own", pinned(slices.Concat(j.batched("Scan"), j.ours("Scan", "Messages"))), pinned(j.peers("Zenoh", "libzmq"))),
 		rate("patterns", "The feed under a mix of exact and prefix patterns, beside one prefix", []contender{mixed("Scan"), mixed("Messages")}, append(j.ours("Scan", "Messages"), j.peers("libzmq")...),
 			atLeast("Scan, mixed patterns", 0.85*5, "libzmq"), atLeast("Messages, mixed patterns", 0.85*3, "libzmq"),
 			atLeast("Scan, mixed patterns", 0.85, "Scan"), atLeast("Messages, mixed patterns", 0.85, "Messages")),
