@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -87,10 +88,14 @@ func doomed(args []string) error {
 	if err != nil {
 		return err
 	}
-	if err = s.Open(ctx, args[0], true); err == nil && life%4 != 3 { // some lives don't wait
-		err = s.WaitPeers(ctx, 2)
-	}
+	err = s.Open(ctx, args[0], true)
 	for n := 0; err == nil; n++ {
+		// Most lives wait for both witnesses now and then, so that neither lags beyond the bound.
+		if n%500 == 0 && life%4 != 3 {
+			if err = cmp.Or(s.WaitPeers(ctx, 2), s.WaitTaken(ctx)); err != nil {
+				break
+			}
+		}
 		if err = s.Send(ctx, args[2], Payload(n, MixedSize(n)/4+8)); n%9 == 8 && err == nil {
 			if err = s.Flush(ctx); err == nil {
 				fmt.Println("confirmed", n+1)
@@ -148,7 +153,8 @@ func TestAStoredPublisherIsKilledAtEveryKindOfMoment(t *testing.T) {
 						_ = sub.Close() // it has no error to give
 					}
 					if err != nil && ctx.Err() == nil {
-						return err
+						t.Error(err) // at once, or each further life would wait for this witness
+						break
 					}
 				}
 				return nil
@@ -157,6 +163,9 @@ func TestAStoredPublisherIsKilledAtEveryKindOfMoment(t *testing.T) {
 
 		confirmed, moments := map[string]int{}, map[string]int{}
 		for life := range lives {
+			if t.Failed() {
+				return
+			}
 			change := 1 + random.IntN([]int{8, 60, 200}[random.IntN(3)]) // recovery makes the first few
 			kind := "any"
 			if random.IntN(4) == 0 { // in a rotation, or in trimming once the store is full
