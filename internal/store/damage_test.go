@@ -275,6 +275,7 @@ func FuzzReader(f *testing.F) {
 	for i, name := range names {
 		f.Add(uint8(i), uint16(80), uint16(0), []byte("MANGROVE\x00\x00\x00\x01"))
 		f.Add(uint8(i), uint16(len(all[name])), uint16(0), all[names[0]])
+		f.Add(uint8(i), uint16(33), uint16(0), []byte("shifted"))
 		f.Add(uint8(i), uint16(100), uint16(2000), []byte{})
 	}
 	f.Fuzz(func(t *testing.T, which uint8, at, cut uint16, insert []byte) {

@@ -85,6 +85,14 @@ func list(dir string) (*Shelf, error) {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
 	}
+	// A lost header gets the latest time that it can have had, so that no search passes over earlier messages.
+	since := time.Now().UnixNano()
+	for _, g := range slices.Backward(s.segments) {
+		if g.mark == noMark {
+			g.since = since
+		}
+		since = g.since
+	}
 	return s, nil
 }
 
@@ -108,9 +116,7 @@ func (s *Shelf) addSegment(first int64) error {
 	}
 	b := make([]byte, headerSize)
 	n, _ := f.ReadAt(b, 0) // what can't be read is damaged
-	if g.header, err = decodeHeader(b[:n], first); err != nil && len(s.segments) > 0 {
-		g.since = s.segments[len(s.segments)-1].since
-	}
+	g.header, err = decodeHeader(b[:n], first)
 	s.segments = append(s.segments, g)
 	return err
 }
