@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 	"sync"
 	"testing"
 	"time"
@@ -266,6 +265,7 @@ func TestNamesThatAreBehindKeepNothingInMemory(t *testing.T) {
 	cfg, url := stored(t), URL(t, "mem")
 	pub := publisher(t, cfg, url)
 	OK(t, errors.Join(send(t, pub, 0, count, sized(1000)), pub.Flush(Context(t))))
+	before := liveHeap()
 	var running sync.WaitGroup
 	for i := range subscribers {
 		first := i * count / subscribers
@@ -278,12 +278,8 @@ func TestNamesThatAreBehindKeepNothingInMemory(t *testing.T) {
 		})
 	}
 	running.Wait()
-	runtime.GC()
-	runtime.GC() // the second empties the pools
-	var stats runtime.MemStats
-	if runtime.ReadMemStats(&stats); stats.HeapAlloc > 8<<20 {
-		t.Errorf("with the names away, the heap has %d bytes", stats.HeapAlloc)
-	}
+	// The buffers of links that have just ended take a few seconds to become garbage.
+	Eventually(t, "the names that are away keep nothing", func() bool { return liveHeap()-before < 4<<20 })
 }
 
 func TestBadStoreSettings(t *testing.T) {

@@ -30,7 +30,7 @@ holds its input whenever it has none, and exits 0 once everything is taken.
    pubsubdemo server --topic tick --data now --count 10 --interval 1s
    pubsubdemo server --url tcp://collector:56565 --dial < events.txt
    pubsubdemo server --format json < capture.jsonl
-   tail -f app.log | pubsubdemo server --url tcp://collector:56565 --dial --store spool`,
+   pubsubdemo server --url tcp://collector:56565 --dial --store spool <> app.fifo`,
 		Flags: withCommonFlags(slices.Concat([]cli.Flag{
 			urlFlag("`URL` to listen on"),
 			command.Switch("dial", "dial subscribers that listen"),

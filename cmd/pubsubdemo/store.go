@@ -114,7 +114,10 @@ func dump(c *cli.Context, shelf *store.Shelf) error {
 	var at time.Time
 	var when []byte
 	for m, err := range shelf.Messages(seq) {
-		if err != nil || c.Err() != nil {
+		if err == nil && c.Err() != nil {
+			err = fmt.Errorf("stopped after message %d of %d", seq, last)
+		}
+		if err != nil {
 			return errors.Join(err, out.Flush())
 		}
 		if reach(m.Seq); !m.Time.Equal(at) {

@@ -7,8 +7,8 @@ import (
 	"math/rand/v2"
 )
 
-// texts is a set of strings. For the short ones that topics mostly are, a lookup
-// takes a third of a map's time. The zero value is empty.
+// texts is a set of strings. The short ones that topics mostly are take no call to
+// hash or to compare. The zero value is empty.
 type texts struct {
 	buckets []*text // a power of two, and several for each text
 	count   int
@@ -101,10 +101,13 @@ func (t *texts) add(s string) bool {
 
 // remove reports whether s was there.
 func (t *texts) remove(s string) bool {
-	if !t.has([]byte(s), len(s)) {
+	if t.count == 0 {
 		return false
 	}
 	link, _ := t.find([]byte(s), len(s))
-	*link, t.count = (*link).next, t.count-1
-	return true
+	found := *link != nil
+	if found {
+		*link, t.count = (*link).next, t.count-1
+	}
+	return found
 }
