@@ -172,6 +172,8 @@ func drain(j *job, ends []end) (result, error) {
 		if checkers[i] = newChecker(j, sizes); j.Replay {
 			first, count := j.stretch(i)
 			checkers[i].next[0], checkers[i].left = uint64(first), count
+		} else if j.Selective {
+			checkers[i].next[0], checkers[i].step = uint64(i), uint64(len(ends))
 		}
 		g.Go(func() error {
 			if err := e.receiveAll(checkers[i]); !errors.Is(err, errDone) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"strings"
@@ -18,7 +19,7 @@ import (
 // farHost thus arrives at nearHost, late, through the kernel's real TCP.
 const nearHost, farHost = "10.77.0.1", "10.77.0.2"
 
-// overLongLink runs a job in such a namespace.
+// overLongLink runs a job in such a namespace or, if it has a Bandwidth, in one whose loopback is limited to that.
 func overLongLink(ctx context.Context, _ *lab, j job) (r result, err error) {
 	spec, _ := json.Marshal(j) // plain fields always encode
 	cmd := exec.CommandContext(ctx, "/proc/self/exe", "far", string(spec))
@@ -36,14 +37,31 @@ func overLongLink(ctx context.Context, _ *lab, j job) (r result, err error) {
 // far is the main function of the process that owns the namespace.
 func far(spec string) error {
 	var j job
-	tun, err := openTun()
-	if err = errors.Join(err, json.Unmarshal([]byte(spec), &j)); err != nil {
+	err := json.Unmarshal([]byte(spec), &j)
+	from, to := nearHost, farHost
+	if j.Bandwidth != "" {
+		from, to, err = "127.0.0.1", "127.0.0.1", errors.Join(err, narrow(j.Bandwidth))
+	} else if tun, failed := openTun(); failed == nil {
+		go reflectLate(tun, j.RoundTrip/2)
+	} else {
+		err = failed
+	}
+	if err != nil {
 		return err
 	}
-	go reflectLate(tun, j.RoundTrip/2)
-	j.URL = "tcp://" + nearHost + ":5555"
-	r, err := new(lab).between(ctx, j, strings.Replace(j.URL, nearHost, farHost, 1))
+	j.URL = "tcp://" + from + ":5555"
+	r, err := (&lab{dir: j.Certs}).between(ctx, j, "tcp://"+to+":5555")
 	return errors.Join(err, json.NewEncoder(os.Stdout).Encode(r))
+}
+
+func narrow(bandwidth string) error {
+	for _, line := range []string{"ip link set lo up mtu 1500", "tc qdisc add dev lo root tbf rate " + bandwidth + " burst 32kb latency 50ms"} {
+		words := strings.Fields(line)
+		if out, err := exec.CommandContext(ctx, words[0], words[1:]...).CombinedOutput(); err != nil {
+			return fmt.Errorf("%s (from iproute2): %w: %s", line, err, out)
+		}
+	}
+	return nil
 }
 
 const mtu = 9000

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -56,14 +57,20 @@ func (j *job) sizes() *[sizeCycle]int32 {
 	return sizes
 }
 
-// patterns returns what a subscriber asks for. Unless OneIn is set, that is every message.
-func (j *job) patterns() (patterns []string) {
+// patterns returns what a subscriber asks for. Unless OneIn or Selective is set, that is every message.
+func (j *job) patterns(subscriber int) (patterns []string) {
 	topics := j.topics()
 	switch {
 	case j.Topics == 0:
 		return topics
-	case j.OneIn > 1:
-		for i := 0; i < len(topics); i += j.OneIn {
+	case j.Wild: // each symbol on any venue, and some that don't exist
+		for i := range max(j.Patterns, len(topics)) {
+			parts := strings.Split(topics[i%len(topics)], ".")
+			patterns = append(patterns, "md.*.*."+parts[3]+strings.Repeat("0", i/len(topics)))
+		}
+		return patterns
+	case j.OneIn > 1, j.Selective:
+		for i := subscriber; i < len(topics); i += cmp.Or(j.OneIn, j.Subscribers) {
 			patterns = append(patterns, topics[i])
 		}
 		return patterns

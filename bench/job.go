@@ -23,22 +23,26 @@ type job struct {
 	Count, Size, Subscribers int
 	Queue, Batch             int // a peer's tuning; for us, Batch selects PublishBatch
 
-	Mixed            bool // sizes vary from 8 bytes to Size
-	Topics           int  // of the feed, whose sizes vary around Size; with 0 there is one topic
-	TopicLen         int
-	Patterns         int // at least so many, both exact and prefixes
-	OneIn            int // the filter passes one message in so many
-	Publishers       int // goroutines
-	Interval         time.Duration
-	Ballast          int           // bytes of live heap in the receiver
-	Procs            int           // GOMAXPROCS
-	RoundTrip        time.Duration // of a long link
-	Pinned           bool          // each process to a core of its own
-	Plain, ManualAck bool
-	Stored, Retain   bool
-	Replay           bool // the receivers come when all is stored
-	Processes        int  // among which the subscribers are spread
-	NoSharing        bool // keeps an ipc link on its socket
+	Mixed               bool // sizes vary from 8 bytes to Size
+	Topics              int  // of the feed, whose sizes vary around Size; with 0 there is one topic
+	TopicLen            int
+	Patterns            int    // at least so many, both exact and prefixes
+	OneIn               int    // the filter passes one message in so many
+	Wild                bool   // the patterns have inner stars
+	Selective, AtSource bool   // each subscriber wants its own share of the topics, and gets Count messages
+	Bystanders          int    // further subscribers, which want nothing
+	Bandwidth           string // of a narrow link, as tc writes it
+	Publishers          int    // goroutines
+	Interval            time.Duration
+	Ballast             int           // bytes of live heap in the receiver
+	Procs               int           // GOMAXPROCS
+	RoundTrip           time.Duration // of a long link
+	Pinned              bool          // each process to a core of its own
+	Plain, ManualAck    bool
+	Stored, Retain      bool
+	Replay              bool // the receivers come when all is stored
+	Processes           int  // among which the subscribers are spread
+	NoSharing           bool // keeps an ipc link on its socket
 }
 
 // A result maps metrics to values: "rate" in messages a second, "p50" and
@@ -50,12 +54,19 @@ func (j *job) scheme() string {
 	return scheme
 }
 
+func (j *job) published() int {
+	if j.Selective {
+		return j.Count * j.Subscribers
+	}
+	return j.Count
+}
+
 // publish numbers the messages of one sending goroutine. With an interval it
 // paces them, and adds the time of sending.
 func (j *job) publish(lane int, send func(topic string, payload []byte) error) error {
 	payload, topics, sizes := j.payload(), j.topics(), j.sizes()
 	start, t := time.Now(), 0
-	for i := range uint64(j.Count / max(j.Publishers, 1)) {
+	for i := range uint64(j.published() / max(j.Publishers, 1)) {
 		binary.LittleEndian.PutUint64(payload, i|uint64(lane)<<laneShift)
 		if j.Interval > 0 {
 			time.Sleep(time.Until(start.Add(time.Duration(i) * j.Interval)))
@@ -77,8 +88,8 @@ func (j *job) publishBatches(send func([]pubsub.Message) error) (err error) {
 	for k := range batch {
 		batch[k].Payload = j.payload()
 	}
-	for i, t := 0, 0; i < j.Count && err == nil; err = send(batch) {
-		batch = batch[:min(len(batch), j.Count-i)]
+	for i, t := 0, 0; i < j.published() && err == nil; err = send(batch) {
+		batch = batch[:min(len(batch), j.published()-i)]
 		for k := range batch {
 			m := &batch[k]
 			m.Topic, m.Payload = topics[t], m.Payload[:sizes[uint(i)%sizeCycle]]

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"embed"
 	"encoding/json"
@@ -221,7 +222,7 @@ func (l *lab) start(ctx context.Context, role string, j job) (*process, error) {
 	spec, _ := json.Marshal(j) // plain fields always encode
 	args := []string{self, "child", role, string(spec)}
 	if j.Lib == "zmq" || j.Lib == "nng" || j.Lib == "zenoh" {
-		args = []string{filepath.Join(l.dir, j.Lib), role, j.Kind, j.URL}
+		args = []string{filepath.Join(l.dir, j.Lib), role, cmp.Or(map[bool]string{true: "selective"}[j.Selective], j.Kind), j.URL}
 		for _, n := range []int{j.Count, j.Size, j.Subscribers, j.Queue, j.Batch} {
 			args = append(args, strconv.Itoa(n))
 		}

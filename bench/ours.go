@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 
 	"github.com/mangrove-sp/mangrove/pair"
@@ -20,7 +21,7 @@ var engines = map[string]pubsub.Engine{}
 func (j *job) config() (pubsub.Config, error) {
 	tls, err := j.tls()
 	cfg := pubsub.Config{Link: pubsub.Link{TLS: tls, Logger: slog.New(slog.DiscardHandler)}}
-	cfg.Engine, cfg.PlainSP, cfg.ManualAck = engines[j.scheme()], j.Plain, j.ManualAck
+	cfg.Engine, cfg.PlainSP, cfg.ManualAck, cfg.FilterAtSource = engines[j.scheme()], j.Plain, j.ManualAck, j.AtSource
 	if cfg.Retain = j.Retain; j.Stored {
 		cfg.Store = j.store()
 	}
@@ -55,15 +56,15 @@ func openOurs(j *job, sending bool) (end, error) {
 	if j.Batch > 0 {
 		e.batch = func(batch []pubsub.Message) error { return pub.PublishBatch(ctx, batch) }
 	}
-	return e, pub.WaitSubscribers(ctx, j.Subscribers)
+	return e, pub.WaitSubscribers(ctx, j.Subscribers+j.Bystanders)
 }
 
 // patterns are worked out once for all of a process's subscribers.
 var known []string
 
 func patterns(j *job) []string {
-	if known == nil {
-		known = j.patterns()
+	if known == nil || j.Selective {
+		known = j.patterns(opened)
 	}
 	return known
 }
@@ -74,8 +75,13 @@ func openSubscriber(j *job, cfg pubsub.Config) (end, error) {
 	if first, _ := j.stretch(opened); j.Replay {
 		cfg.Start = pubsub.AtSeq(uint64(first + 1))
 	}
-	opened++
+	for i := 0; opened == 0 && i < j.Bystanders; i++ {
+		if _, err := cfg.NewSubscriber(ctx, j.URL, fmt.Sprint("md.eq.none.", i)); err != nil {
+			return end{}, err
+		}
+	}
 	sub, err := cfg.NewSubscriber(ctx, j.URL, patterns(j)...)
+	opened++
 	return end{receive: func(c *checker) error {
 		switch j.API {
 		case "Scan":

@@ -108,7 +108,7 @@ func rate(name, title string, ours, peers []contender, targets ...target) row {
 var field = []string{"libzmq", "Zenoh", "nng", "NATS", "Redis", "mangos", "bare TCP"}
 
 func allRows() []row {
-	return slices.Concat(feedRows(), sizeRows(), transportRows(), restRows(), trackingRows(), storeRows(), delayRows(), engineRows(), commandRows(), untunedRows())
+	return slices.Concat(feedRows(), selectiveRows(), sizeRows(), transportRows(), restRows(), trackingRows(), storeRows(), delayRows(), engineRows(), commandRows(), untunedRows())
 }
 
 // pinned keeps a process's threads together, which matters where the cores share no cache.

@@ -90,13 +90,13 @@ func Dial(ctx context.Context, url string) (*Socket, error) { return Config{}.Di
 // Listen returns a socket that accepts one peer at a time on url, and turns
 // others away. The context bounds only this call.
 func (c Config) Listen(ctx context.Context, url string) (*Socket, error) {
-	return c.open(ctx, url, true)
+	return c.open(ctx, url, socket.Listen)
 }
 
 // Dial returns a socket that connects to url in the background, and again
 // whenever the link ends. The context bounds only this call.
 func (c Config) Dial(ctx context.Context, url string) (*Socket, error) {
-	return c.open(ctx, url, false)
+	return c.open(ctx, url, socket.Dial)
 }
 
 func (c Config) socket() socket.Config {
@@ -107,12 +107,12 @@ func (c Config) socket() socket.Config {
 	return socket.Config{Link: c.Link, Protocol: protocol, UntilClose: c.UntilClose}
 }
 
-func (c Config) open(ctx context.Context, url string, listen bool) (*Socket, error) {
+func (c Config) open(ctx context.Context, url string, verb socket.Verb) (*Socket, error) {
 	s, err := socket.New(c.socket())
 	if err != nil {
 		return nil, err
 	}
-	if err := s.Open(ctx, url, listen); err != nil {
+	if err := s.Open(ctx, url, verb); err != nil {
 		_ = s.Shutdown(ctx) // it has accepted nothing
 		return nil, err
 	}

@@ -110,9 +110,9 @@ func (b *sendBridge) Write(run wire.Run) error {
 func (*sendBridge) Offer(wire.Run, []byte) wire.Outcome { return wire.Declined }
 func (b *sendBridge) Written() int64                    { return b.batches.Load() }
 
-func (s *Subscriber) openEngine(ctx context.Context, url string, c Config, patterns []filter.Pattern) error {
+func (s *Subscriber) openEngine(ctx context.Context, url string, c Config, patterns []Pattern) error {
 	c, events := s.forEngine(c, url)
-	receiver, err := c.Engine.OpenReceiver(ctx, url, c, exported(patterns))
+	receiver, err := c.Engine.OpenReceiver(ctx, url, c, patterns)
 	if err != nil {
 		events.stop()
 		return err
@@ -164,10 +164,39 @@ func (s *Subscriber) frame(batch []Message, to *conduit.End, limit int) {
 	flush()
 }
 
-func exported(patterns []filter.Pattern) []Pattern {
-	out := make([]Pattern, len(patterns))
-	for i, p := range patterns {
-		out[i] = Pattern(p)
+// covers are the patterns that an engine has, each with the subscriber's that it stands for.
+// In place of one with an inner * it is given the prefix before that.
+type covers map[Pattern]map[filter.Pattern]bool
+
+func coverOf(p filter.Pattern) Pattern {
+	p = p.Cover()
+	return Pattern{Text: p.Text, Prefix: p.Prefix}
+}
+
+// add returns the patterns' covers, even those that the engine has been asked for before,
+// since that may have failed.
+func (c covers) add(patterns []filter.Pattern) (needed []Pattern) {
+	seen := map[Pattern]bool{}
+	for _, p := range patterns {
+		cover := coverOf(p)
+		if c[cover] == nil {
+			c[cover] = map[filter.Pattern]bool{}
+		}
+		if c[cover][p] = true; !seen[cover] {
+			seen[cover], needed = true, append(needed, cover)
+		}
 	}
-	return out
+	return needed
+}
+
+// remove returns the covers that no pattern needs any more.
+func (c covers) remove(patterns []filter.Pattern) (needless []Pattern) {
+	for _, p := range patterns {
+		cover := coverOf(p)
+		if delete(c[cover], p); len(c[cover]) == 0 {
+			delete(c, cover)
+			needless = append(needless, cover)
+		}
+	}
+	return needless
 }

@@ -45,7 +45,8 @@ var (
 	ErrClosed error = socket.ErrClosed
 	// ErrTooLarge reports a message over Link.MaxSize.
 	ErrTooLarge = wire.ErrTooLarge
-	// ErrBadTopic reports a separator in a topic, or a misplaced * in a pattern.
+	// ErrBadTopic reports a separator in a topic or a pattern, or patterns beyond the
+	// limits of FilterAtSource.
 	ErrBadTopic = filter.ErrBadTopic
 	// ErrGap marks a place where messages may be missing; see [GapError].
 	ErrGap = transport.ErrGap
@@ -76,6 +77,16 @@ type Config struct {
 	// pattern is a bare prefix, in which * is a byte like any other.
 	Raw bool
 
+	// FilterAtSource makes a subscriber send its patterns to tracked publishers, which then
+	// send only what those match. It may have 10,000 patterns of 255 bytes. It still filters
+	// for itself, so a plain publisher or an Engine changes nothing.
+	FilterAtSource bool
+	// Permit returns the patterns of all that a subscriber may be sent, retained and stored
+	// messages included; with none it gets nothing. A publisher calls it concurrently, for each
+	// link that Accept has let through. What is withheld from a subscriber counts as taken
+	// by it. Decide by Peer.Cert: a name is only a claim.
+	Permit func(*Peer) []string
+
 	// Backlog makes a publisher keep each message until some subscriber has taken
 	// it. A new one starts at the first that none has. While there is none, Publish
 	// waits once the send buffer is full.
@@ -86,7 +97,7 @@ type Config struct {
 	Drop bool
 	// Retain gives each new subscriber the last message of every topic, and then
 	// the live stream. With Drop, one that has skipped gets the last message of
-	// each topic that it skipped.
+	// each topic that it skipped. See also [Subscriber.Subscribe] and [Publisher.Forget].
 	Retain bool
 	// RetainBytes bounds the retained messages, at 16 MiB by default. At the
 	// bound, the topics that were published least recently are forgotten.
@@ -129,13 +140,16 @@ func (c Config) socket(protocol mangos.ProtocolInfo) (socket.Config, error) {
 		return sc, errors.New("Config.RetainBytes is negative; a limit can be raised, but not turned off")
 	case protocol == socket.Sub:
 		sc.UntilClose, sc.ManualAck, sc.Start = c.UntilClose, c.ManualAck, socket.Start(c.Start).Wire()
+		sc.AtSource = c.FilterAtSource && c.Engine == nil
 		return sc, nil
+	case c.Permit != nil && c.Engine != nil:
+		return sc, fmt.Errorf("an Engine hides its subscribers, so Permit can't hold: %w", errors.ErrUnsupported)
 	}
 	var err error
 	if sc.Store, err = c.store(); err != nil {
 		return sc, err
 	}
-	sc.Backlog, sc.Drop = c.Backlog, c.Drop
+	sc.Backlog, sc.Drop, sc.Permit = c.Backlog, c.Drop, c.Permit
 	if c.Drop {
 		// The buffer has to ride out a healthy subscriber's pauses.
 		sc.SendBuffer = cmp.Or(sc.SendBuffer, 16<<20)
@@ -153,10 +167,11 @@ func NewPubSocket() (mangos.Socket, error) { return Config{}.NewPubSocket() }
 // NewSubSocket is a drop-in for mangos's sub.NewSocket that drops nothing.
 func NewSubSocket() (mangos.Socket, error) { return Config{}.NewSubSocket() }
 
-// NewPubSocket is like the function of that name, with c's Link, Backlog and Drop.
+// NewPubSocket is like the function of that name, with c's Link, Backlog, Drop and
+// Permit, whose patterns are bare prefixes here.
 func (c Config) NewPubSocket() (mangos.Socket, error) { return c.dropIn(socket.Pub) }
 
-// NewSubSocket is like the function of that name, with c's Link.
+// NewSubSocket is like the function of that name, with c's Link and FilterAtSource.
 func (c Config) NewSubSocket() (mangos.Socket, error) { return c.dropIn(socket.Sub) }
 
 func (c Config) dropIn(protocol mangos.ProtocolInfo) (mangos.Socket, error) {

@@ -23,6 +23,10 @@ func TestConformance(t *testing.T) {
 			t.Parallel()
 			enginetest.Run(t, func(t *testing.T) (pubsub.Config, string) { return config(t), URL(t, scheme) })
 		})
+		t.Run(scheme+" filtering at the source", func(t *testing.T) {
+			t.Parallel()
+			enginetest.Run(t, func(t *testing.T) (pubsub.Config, string) { return atSource(t), URL(t, scheme) })
+		})
 	}
 }
 

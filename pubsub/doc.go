@@ -2,9 +2,10 @@
 // silent loss.
 //
 // A [Publisher] listens and a [Subscriber] dials; either may start first.
-// Every subscriber is sent everything and keeps what its patterns match:
+// By default every subscriber is sent everything and keeps what its patterns match:
 // "Weather" is that topic exactly, "Weather*" every topic that starts so, and
-// "*" everything.
+// "*" everything. A * inside a pattern, as in "md.*.*.SAP", stands for any bytes
+// but "." and "/".
 //
 // Three habits take the place of sleeps. Call [Publisher.WaitSubscribers]
 // before publishing, because a message for nobody is discarded. Call

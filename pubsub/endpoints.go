@@ -32,26 +32,61 @@ func (c Config) newEndpoints(protocol mangos.ProtocolInfo) (endpoints, error) {
 }
 
 // Listen adds an endpoint that accepts peers.
-func (e *endpoints) Listen(ctx context.Context, url string) error { return e.open(ctx, url, true) }
+func (e *endpoints) Listen(ctx context.Context, url string) error {
+	return e.open(ctx, url, socket.Listen)
+}
 
 // Dial adds an endpoint that connects in the background, and again whenever
-// its link ends.
-func (e *endpoints) Dial(ctx context.Context, url string) error { return e.open(ctx, url, false) }
+// its link ends. If it leads to a Mangrove peer that another endpoint has a link
+// with, it stands by, and resumes that link when it breaks.
+func (e *endpoints) Dial(ctx context.Context, url string) error { return e.open(ctx, url, socket.Dial) }
 
-func (e *endpoints) open(ctx context.Context, url string, listen bool) error {
+// DialAll is Dial for every address of the URL's host, which it looks up ten times in a
+// StallTimeout. An address that leaves the name keeps its link, and is not dialled again.
+// If the publisher at one that joins later has begun, a subscriber gets [ErrGap].
+func (e *endpoints) DialAll(ctx context.Context, url string) error {
+	return e.open(ctx, url, socket.DialAll)
+}
+
+// Remove closes an endpoint, given as it was opened or as Addrs shows it. A subscriber
+// still hands out what has arrived from there. A publisher first waits until the
+// subscribers there have received all that was published, or until ctx ends, and they then
+// get [ErrGap], since the stream goes on without them. A link for which another endpoint
+// stands by moves there, and loses nothing.
+func (e *endpoints) Remove(ctx context.Context, url string) error {
+	if e.engine != nil {
+		return errOneEndpoint
+	}
+	return e.socket.Remove(ctx, url)
+}
+
+var errOneEndpoint = fmt.Errorf("a socket with an Engine has just one endpoint: %w", errors.ErrUnsupported)
+
+// openFirst opens a constructor's URL, unless that is empty.
+func (e *endpoints) openFirst(ctx context.Context, url string, listen bool) error {
+	switch {
+	case url == "":
+		return ctx.Err()
+	case listen:
+		return e.Listen(ctx, url)
+	}
+	return e.Dial(ctx, url)
+}
+
+func (e *endpoints) open(ctx context.Context, url string, verb socket.Verb) error {
 	switch {
 	case e.engine != nil:
-		return fmt.Errorf("a socket with an Engine has just one endpoint: %w", errors.ErrUnsupported)
+		return errOneEndpoint
 	case address.IsRedis(url):
 		return fmt.Errorf("%s needs the Redis engine: import github.com/mangrove-sp/mangrove/pubsub/redis "+
 			"and set Config.Engine to redis.Engine{}", address.Redact(url))
 	}
-	return e.socket.Open(ctx, url, listen)
+	return e.socket.Open(ctx, url, verb)
 }
 
-// Addr returns the URL of the first endpoint. A listener's can be dialled: it
-// has the real port in place of 0.
-func (e *endpoints) Addr() string { return e.Addrs()[0] }
+// Addr returns the URL of the first endpoint, or "" if there is none. A listener's can be
+// dialled: it has the real port in place of 0.
+func (e *endpoints) Addr() string { return append(e.Addrs(), "")[0] }
 
 // Addrs is like Addr, for every endpoint in the order of their opening.
 func (e *endpoints) Addrs() []string { return e.socket.Addrs() }

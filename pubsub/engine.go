@@ -55,6 +55,7 @@ type Receiver interface {
 
 // A Pattern is one topic or, with Prefix, every topic that starts with Text.
 // A prefix also matches a message with the empty topic whose payload starts so.
+// For a subscriber's pattern with a * inside, an engine is given the prefix before that.
 type Pattern struct {
 	Text   string
 	Prefix bool

@@ -3,6 +3,7 @@ package pubsub_test
 import (
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"testing"
@@ -10,13 +11,18 @@ import (
 	"go.uber.org/goleak"
 
 	. "github.com/mangrove-sp/mangrove/internal/testkit"
+	"github.com/mangrove-sp/mangrove/internal/testkit/dns"
 	"github.com/mangrove-sp/mangrove/pubsub"
 )
 
 func TestMain(m *testing.M) {
 	Overlap(Lighter(5))
+	net.DefaultResolver = names.Resolver()
 	goleak.VerifyTestMain(m)
 }
+
+// names are all that these tests can look up, besides the system's own.
+var names dns.Server
 
 var everywhere = append(slices.Clone(All), "mem")
 

@@ -45,10 +45,10 @@ func tracked(t *testing.T, c net.Conn, protocol uint16, token byte) net.Conn {
 func TestASubscriberThatLiesIsDropped(t *testing.T) {
 	t.Parallel()
 	for cause, lie := range map[string][]byte{
-		"received 9":     Control('R', 9, 0, 0, 1000, 0),
-		"taken 1":        Control('R', 0, 1, 0, 1000, 0),
-		"credit fell":    slices.Concat(Control('R', 0, 0, 0, 1000, 0), Control('R', 0, 0, 0, 999, 0)),
-		"too large":      Control('R', 0, 0, 0, 1<<63, 0),
+		"received 9":     Control('R', 9, 0, 0, 1000, 0, 0, 0),
+		"taken 1":        Control('R', 0, 1, 0, 1000, 0, 0, 0),
+		"credit fell":    slices.Concat(Control('R', 0, 0, 0, 1000, 0, 0, 0), Control('R', 0, 0, 0, 999, 0, 0, 0)),
+		"too large":      Control('R', 0, 0, 0, 1<<63, 0, 0, 0),
 		"has 16 bytes":   Control('R', 0, 0),
 		"kind 'E'":       Control('E', 0),
 		"without credit": Length(0),
@@ -91,7 +91,7 @@ func TestASubscriberThatConfirmsNothingCostsResumeBytes(t *testing.T) {
 	cfg.ResumeBytes, cfg.StallTimeout = 4<<20, time.Hour
 	pub := publisher(t, cfg, URL(t, "tcp"))
 	c := tracked(t, Connect(t, pub.Addr()), mangos.ProtoSub, 1)
-	Write(t, c, Control('R', 0, 0, 0, 1<<60, 0))
+	Write(t, c, Control('R', 0, 0, 0, 1<<60, 0, 0, 0))
 	go io.Copy(io.Discard, c) //nolint:errcheck // it ends with the test
 	before := liveHeap()
 	fill(t, pub, 300*time.Millisecond)

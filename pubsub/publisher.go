@@ -22,7 +22,7 @@ func NewPublisher(ctx context.Context, url string) (*Publisher, error) {
 }
 
 // NewPublisher returns a publisher that listens on url, or dials it under
-// Reverse. The context bounds only this call.
+// Reverse. With an empty url it has no endpoint yet. The context bounds only this call.
 func (c Config) NewPublisher(ctx context.Context, url string) (*Publisher, error) {
 	e, err := c.newEndpoints(socket.Pub)
 	if err != nil {
@@ -32,7 +32,7 @@ func (c Config) NewPublisher(ctx context.Context, url string) (*Publisher, error
 	if c.Engine != nil {
 		err = p.openEngine(ctx, url, c)
 	} else {
-		err = p.open(ctx, url, !c.Reverse)
+		err = p.openFirst(ctx, url, !c.Reverse)
 	}
 	if err != nil {
 		_ = p.Close() // it has accepted nothing
@@ -80,6 +80,21 @@ func (p *Publisher) PublishTopics(ctx context.Context, topics []string, payload 
 		batch[i] = Message{Topic: topic, Payload: payload}
 	}
 	return p.PublishBatch(ctx, batch)
+}
+
+// Forget drops the retained values of these topics, so that later subscribers don't get
+// them. Present ones are not told. With a Store it rewrites all values on disk, so give it
+// many topics at once; the messages themselves stay in the stream.
+func (p *Publisher) Forget(ctx context.Context, topics ...string) error {
+	if p.socket.Config().Retain == 0 {
+		return fmt.Errorf("without Config.Retain there are no values to forget: %w", errors.ErrUnsupported)
+	}
+	for _, topic := range topics {
+		if err := p.format.Check(topic); err != nil {
+			return err
+		}
+	}
+	return p.socket.Forget(ctx, topics)
 }
 
 // WaitSubscribers waits until n subscribers are connected. Each of them then

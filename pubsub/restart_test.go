@@ -107,7 +107,7 @@ func TestANameThatIsForgottenGetsAGap(t *testing.T) {
 	OK(t, receive(t, sub, 0, 3, sized(8)))
 }
 
-func TestAPublisherThatDialsByAnotherURLLeavesNoSilentHole(t *testing.T) {
+func TestAPublisherThatDialsByAnotherURLGoesOn(t *testing.T) {
 	t.Parallel()
 	cfg, url := stored(t), URL(t, "tcp")
 	cfg.Reverse = true
@@ -116,9 +116,7 @@ func TestAPublisherThatDialsByAnotherURLLeavesNoSilentHole(t *testing.T) {
 		pub := publisher(t, cfg, url)
 		OK(t, errors.Join(pub.WaitSubscribers(Context(t), 1-n%2), send(t, pub, n, n+1, sized(8)), pub.Close()))
 	}
-	OK(t, receive(t, sub, 0, 1, sized(8)))
-	_ = gapOf(t, sub, 0)
-	OK(t, receive(t, sub, 2, 3, sized(8)))
+	OK(t, receive(t, sub, 0, 3, sized(8)))
 }
 
 func TestCloseEndsEveryWaitForAStore(t *testing.T) {

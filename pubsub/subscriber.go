@@ -25,7 +25,8 @@ type Message struct {
 // one caller.
 type Subscriber struct {
 	endpoints
-	receiver Receiver      // nil for the built-in engines
+	receiver Receiver // nil for the built-in engines
+	covers   covers
 	editing  chan struct{} // one change of patterns at a time
 }
 
@@ -35,25 +36,25 @@ func NewSubscriber(ctx context.Context, url string, patterns ...string) (*Subscr
 }
 
 // NewSubscriber returns a subscriber that dials url in the background, or
-// listens on it under Reverse. With no pattern it subscribes to "*", or under
-// Raw to "". The context bounds only this call.
+// listens on it under Reverse. With an empty url it has no endpoint yet. With no
+// pattern it subscribes to "*", or under Raw to "". The context bounds only this call.
 func (c Config) NewSubscriber(ctx context.Context, url string, patterns ...string) (*Subscriber, error) {
 	e, err := c.newEndpoints(socket.Sub)
 	if err != nil {
 		return nil, err
 	}
-	s := &Subscriber{endpoints: e, editing: make(chan struct{}, 1)}
+	s := &Subscriber{endpoints: e, covers: covers{}, editing: make(chan struct{}, 1)}
 	parsed, err := s.format.Parse(patterns)
 	if len(patterns) == 0 {
 		parsed = []filter.Pattern{{Prefix: true}}
 	}
 	if err == nil {
-		s.apply(parsed, (*filter.Set).Add)
-		if c.Engine != nil {
-			err = s.openEngine(ctx, url, c, parsed)
-		} else {
-			err = s.open(ctx, url, c.Reverse)
-		}
+		err = s.socket.Subscribe(ctx, parsed, true)
+	}
+	if err == nil && c.Engine != nil {
+		err = s.openEngine(ctx, url, c, s.covers.add(parsed))
+	} else if err == nil {
+		err = s.openFirst(ctx, url, c.Reverse)
 	}
 	if err != nil {
 		_ = s.Close() // it has nothing to lose
@@ -140,7 +141,10 @@ func (s *Subscriber) Ack(messages ...Message) {
 func (s *Subscriber) Drain() { s.socket.Drain() }
 
 // Subscribe adds patterns. They match every message that is published after
-// it returns, and may match earlier ones that were not yet handed out.
+// it returns, and may match earlier ones that were not yet handed out. A tracked
+// publisher with Retain then sends the values of the topics that no older pattern
+// matches, with the Seq that they have had. Under FilterAtSource it waits until the
+// connected publishers have the patterns; if ctx ends first, they are still added.
 func (s *Subscriber) Subscribe(ctx context.Context, patterns ...string) error {
 	return s.edit(ctx, patterns, true)
 }
@@ -167,23 +171,15 @@ func (s *Subscriber) edit(ctx context.Context, texts []string, add bool) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	change, tell := (*filter.Set).Remove, Receiver.Unsubscribe
+	if err := s.socket.Subscribe(ctx, patterns, add); err != nil || s.receiver == nil {
+		return err
+	}
+	change, tell := covers.remove, Receiver.Unsubscribe
 	if add {
-		change, tell = (*filter.Set).Add, Receiver.Subscribe
+		change, tell = covers.add, Receiver.Subscribe
 	}
-	s.apply(patterns, change)
-	if s.receiver == nil {
-		return nil
-	}
-	return s.callEngine(ctx, func(ctx context.Context) error { return tell(s.receiver, ctx, exported(patterns)) })
-}
-
-func (s *Subscriber) apply(patterns []filter.Pattern, change func(*filter.Set, filter.Pattern)) {
-	s.socket.Edit(func(set *filter.Set) {
-		for _, p := range patterns {
-			change(set, p)
-		}
-	})
+	changed := change(s.covers, patterns)
+	return s.callEngine(ctx, func(ctx context.Context) error { return tell(s.receiver, ctx, changed) })
 }
 
 // WaitPublishers waits until n publishers are connected.

@@ -18,6 +18,7 @@ import (
 
 	. "github.com/mangrove-sp/mangrove/internal/testkit"
 	"github.com/mangrove-sp/mangrove/pubsub"
+	"github.com/mangrove-sp/mangrove/transport"
 )
 
 // A webPeer is a WebSocket client without SP's rules.
@@ -117,7 +118,8 @@ func TestAQueryIsSentAndNeverShown(t *testing.T) {
 	defer web.Close()
 
 	pub, sub := linked(t, cfg, URL(t, "ws")+query)
-	OK(t, errors.Join(sub.Dial(Context(t), pub.Addr()+query), sub.Dial(Context(t), "ws"+web.URL[len("http"):]+query), sub.WaitPublishers(Context(t), 2)))
+	OK(t, errors.Join(sub.Dial(Context(t), pub.Addr()+query), sub.Dial(Context(t), "ws"+web.URL[len("http"):]+query)))
+	Eventually(t, "the second URL has reached the publisher", func() bool { return sub.Stats().Endpoints[1].State == transport.Standby })
 	asked.Await(t, "/"+query)
 	shown.Await(t, "404")
 	_, timeout := sub.Recv(Within(t, time.Millisecond))

@@ -3,6 +3,7 @@ package transport
 import (
 	"errors"
 	"fmt"
+	"time"
 )
 
 // An Event is a change in a socket's links.
@@ -46,19 +47,48 @@ type Traffic struct {
 // times. Messages that wait for a first peer count once.
 type Stats struct {
 	Traffic
-	Peers      []PeerStats // connected now, oldest first
-	Discarded  int64       // messages published with nobody connected
-	Evicted    int64       // retained values forgotten at the bound
-	CutOff     int64       // peers given up because they took nothing
-	Left       int64       // links that have ended, for any reason
-	Reconnects int64       // links made by a dialler that had one before
+	Endpoints  []EndpointStats // in the order of their opening
+	Peers      []PeerStats     // connected now, oldest first
+	Discarded  int64           // messages published with nobody connected
+	Evicted    int64           // retained values forgotten at the bound
+	CutOff     int64           // peers given up because they took nothing
+	Left       int64           // links that have ended, for any reason
+	Reconnects int64           // links made by a dialler that had one before
 }
 
 // PeerStats are the figures of one link.
 type PeerStats struct {
-	Peer *Peer
+	Peer     *Peer
+	Endpoint string
 	Traffic
+	// Lag is how many messages the subscriber has not yet taken; for a pair, the peer.
+	// On a plain link a sender counts those that it has not sent, and a subscriber none.
+	Lag int64
+	// RoundTrip is measured with each heartbeat, and is 0 on a plain link.
+	RoundTrip time.Duration
+	// LastHeard is when anything last came. It is zero for a plain peer that has sent nothing.
+	LastHeard time.Time
 }
+
+// EndpointStats say how one URL that is listened on or dialled fares.
+type EndpointStats struct {
+	URL   string
+	State EndpointState
+	Links int
+	Err   error // of the last attempt that failed or link that broke, however long ago
+}
+
+// An EndpointState is what an endpoint is doing.
+type EndpointState string
+
+// The states.
+const (
+	Listening EndpointState = "listening"
+	Dialling  EndpointState = "dialling" // it has no link
+	Linked    EndpointState = "linked"   // it has dialled, and has at least one
+	Standby   EndpointState = "standby"  // it leads to a peer that another endpoint has a link with
+	Closed    EndpointState = "closed"
+)
 
 // ErrGap matches every [GapError].
 var ErrGap = errors.New("messages may be missing")

@@ -1,7 +1,8 @@
 // What the C peers share. Each is called as
-//   PEER send|receive pubsub|pair|rtt URL COUNT SIZE SUBSCRIBERS QUEUE BATCH [PLAN]
+//   PEER send|receive pubsub|selective|pair|rtt URL COUNT SIZE SUBSCRIBERS QUEUE BATCH [PLAN]
 // and speaks to the benchmark as its Go children do. A plan has a cycle of
-// messages. Without one, each has SIZE bytes and no topic.
+// messages. Without one, each has SIZE bytes and no topic. Selective subscribers
+// share the topics out, and each gets COUNT messages.
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,7 +12,7 @@
 #define CYCLE (1 << 14)
 #define TOPICS 2048
 
-static int sending, pubsub, rtt, feed, subscribers, queue, batch;
+static int sending, pubsub, selective, rtt, feed, subscribers, queue, batch;
 static const char *url;
 static uint64_t count;
 static size_t size;
@@ -27,7 +28,8 @@ static void fail(const char *what) {
 static void parse(int argc, char **argv) {
 	if (argc < 9) fail("want 8 or 9 arguments");
 	sending = !strcmp(argv[1], "send");
-	pubsub = !strcmp(argv[2], "pubsub");
+	selective = !strcmp(argv[2], "selective");
+	pubsub = selective || !strcmp(argv[2], "pubsub");
 	rtt = !strcmp(argv[2], "rtt");
 	url = argv[3];
 	count = strtoull(argv[4], NULL, 10);

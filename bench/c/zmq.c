@@ -34,8 +34,8 @@ static void send_all(void *context, char *payload) {
 		must(set(socket, ZMQ_XPUB_VERBOSE, 1));
 	}
 	must(zmq_bind(socket, url));
-	for (int i = 0; pubsub && i < subscribers; i++) must(zmq_recv(socket, payload, 1, 0));
-	for (uint64_t i = 0; i < count; i++) {
+	for (int i = 0; pubsub && i < (selective ? TOPICS : subscribers); i++) must(zmq_recv(socket, payload, 1, 0));
+	for (uint64_t i = 0; i < count * (selective ? subscribers : 1); i++) {
 		if (rtt) must(zmq_recv(socket, payload, size, 0));
 		must(zmq_send(socket, payload, compose(payload, i), 0));
 	}
@@ -65,7 +65,8 @@ static void receive_all(zmq_pollitem_t *items) {
 		for (int s = 0; s < subscribers; s++) {
 			while (next[s] < count && zmq_msg_recv(&message, items[s].socket, subscribers > 1 ? ZMQ_DONTWAIT : 0) >= 0) {
 				if (start == 0) start = now();
-				check(zmq_msg_data(&message), zmq_msg_size(&message), next[s]++);
+				check(zmq_msg_data(&message), zmq_msg_size(&message), selective ? next[s] * subscribers + s : next[s]);
+				next[s]++;
 				left--;
 			}
 		}
@@ -85,7 +86,11 @@ int main(int argc, char **argv) {
 	zmq_pollitem_t *items = calloc(subscribers, sizeof *items);
 	for (int s = 0; s < subscribers; s++) {
 		items[s] = (zmq_pollitem_t){.socket = open_socket(context, pubsub ? ZMQ_SUB : ZMQ_PAIR), .events = ZMQ_POLLIN};
-		if (pubsub) must(zmq_setsockopt(items[s].socket, ZMQ_SUBSCRIBE, "md.", feed ? 3 : 0));
+		for (int t = s; selective && t < TOPICS; t += subscribers) {
+			compose(payload, t);
+			must(zmq_setsockopt(items[s].socket, ZMQ_SUBSCRIBE, payload, topics[t].length + 1));
+		}
+		if (pubsub && !selective) must(zmq_setsockopt(items[s].socket, ZMQ_SUBSCRIBE, "md.", feed ? 3 : 0));
 		must(zmq_connect(items[s].socket, url));
 	}
 	puts("ready");

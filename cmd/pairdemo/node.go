@@ -68,7 +68,7 @@ func run(c *cli.Context, listen bool) error {
 	if n.sock, err = open(c.Context, url); err != nil {
 		return err
 	}
-	if listen {
+	if command.Monitor("pair", n.sock); listen {
 		command.Notef("listening on %s", n.sock.Addr())
 	}
 

@@ -29,11 +29,9 @@ under its --name goes on where it stopped.
    pubsubdemo client --count 1 --timeout 5s --format json
    pubsubdemo client --name archive >> feed.log
    pubsubdemo client --start -10m
+   pubsubdemo client --url tcp://replicas:56565 --all-addresses --topic 'md.*.*.SAP' --filter-at-source
    pubsubdemo client --url 'tcp://*:56565' --listen`,
-		Flags: withCommonFlags(
-			urlFlag("`URL` to dial"),
-			command.Switch("listen", "listen for publishers that dial"),
-			patternFlag(),
+		Flags: withSubscriberFlags(
 			command.Count("count", 0, "exit after `N` messages; 0 is never"),
 			command.Duration("timeout", 0, "exit after `TIME` without a message, failing if --count or --until-close is unmet; 0 is never"),
 			command.Switch("until-close", "exit when the publishers have left"),

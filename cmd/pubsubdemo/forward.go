@@ -10,6 +10,7 @@ import (
 
 	"github.com/mangrove-sp/mangrove/internal/address"
 	"github.com/mangrove-sp/mangrove/internal/command"
+	"github.com/mangrove-sp/mangrove/internal/filter"
 	"github.com/mangrove-sp/mangrove/internal/outbox"
 	"github.com/mangrove-sp/mangrove/internal/socket"
 	"github.com/mangrove-sp/mangrove/pubsub"
@@ -32,8 +33,7 @@ or, with --store, once it is safe on disk. It passes on any gap.
 			&cli.StringSliceFlag{Name: "to", Usage: "`URL` to listen on for subscribers", KeepSpace: true},
 			command.Switch("from-listen", "listen on --from instead"),
 			command.Switch("to-dial", "dial --to instead"),
-			patternFlag(),
-		}, feedFlags())...),
+		}, patternFlags(), feedFlags())...),
 		Action: forward,
 	}
 }
@@ -51,7 +51,11 @@ func forward(c *cli.Context) error {
 		return err
 	}
 	// Mistakes on the --from side must show now, not when a subscriber comes.
-	if _, err := s.format.Parse(c.StringSlice("topic")); err != nil {
+	patterns, err := s.format.Parse(c.StringSlice("topic"))
+	if err == nil && s.FilterAtSource {
+		err = new(filter.Set).CheckRoom(patterns)
+	}
+	if err != nil {
 		return command.Usagef("%w", err)
 	}
 	if _, err := s.forURLs(c, from, c.Bool("from-listen")); err != nil {

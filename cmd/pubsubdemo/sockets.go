@@ -1,20 +1,18 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"strconv"
 
-	"github.com/dustin/go-humanize/english"
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/urfave/cli/v2"
 
 	"github.com/mangrove-sp/mangrove/internal/address"
 	"github.com/mangrove-sp/mangrove/internal/command"
 	"github.com/mangrove-sp/mangrove/internal/filter"
-	"github.com/mangrove-sp/mangrove/internal/socket"
+	"github.com/mangrove-sp/mangrove/metrics"
 	"github.com/mangrove-sp/mangrove/pubsub"
 	"github.com/mangrove-sp/mangrove/pubsub/redis"
 )
@@ -23,8 +21,11 @@ func urlFlag(usage string) cli.Flag {
 	return &cli.StringSliceFlag{Name: "url", Value: cli.NewStringSlice("tcp://127.0.0.1:56565"), Usage: usage, KeepSpace: true}
 }
 
-func patternFlag() cli.Flag {
-	return &cli.StringSliceFlag{Name: "topic", Usage: "a topic, or a `PATTERN` that ends in *", DefaultText: "all", KeepSpace: true}
+func patternFlags() []cli.Flag {
+	return []cli.Flag{
+		&cli.StringSliceFlag{Name: "topic", Usage: "a topic, or a `PATTERN` such as 'Fin*' or 'md.*.*.SAP'", DefaultText: "all", KeepSpace: true},
+		command.Switch("filter-at-source", "have the publishers send only what --topic matches"),
+	}
 }
 
 func feedFlags() []cli.Flag {
@@ -37,8 +38,14 @@ func feedFlags() []cli.Flag {
 func withCommonFlags(flags ...cli.Flag) []cli.Flag {
 	return slices.Concat(flags, []cli.Flag{
 		&cli.StringFlag{Name: "separator", Value: "|", Usage: "the `BYTE` between topic and payload; escapes such as \\x00 work"},
+		command.Switch("all-addresses", "dial every address of a name, and follow its changes"),
 		command.Switch("raw", "no separator: topics are plain prefixes of the message"),
 	}, command.LinkFlags())
+}
+
+func withSubscriberFlags(flags ...cli.Flag) []cli.Flag {
+	first := []cli.Flag{urlFlag("`URL` to dial"), command.Switch("listen", "listen for publishers that dial")}
+	return withCommonFlags(slices.Concat(first, patternFlags(), flags)...)
 }
 
 // settings are what the common flags say.
@@ -66,7 +73,12 @@ func readSettings(c *cli.Context, urls ...string) (s settings, err error) {
 	case !s.Raw:
 		s.Separator = separator
 	}
-	s.format = filter.Format{Sep: separator[0], Raw: s.Raw}
+	s.format, s.FilterAtSource = filter.Format{Sep: separator[0], Raw: s.Raw}, c.Bool("filter-at-source")
+	if s.FilterAtSource && s.PlainSP {
+		return s, command.Usagef("a plain link carries no patterns, so --filter-at-source can't go with --plain")
+	} else if c.Bool("all-addresses") && !slices.ContainsFunc(dialled(c), hasHost) {
+		return s, command.Usagef("--all-addresses needs a tcp://, tls+tcp://, ws:// or wss:// address that is dialled")
+	}
 	return s, nil
 }
 
@@ -97,33 +109,58 @@ func (s settings) forURLs(c *cli.Context, urls []string, listen bool) (pubsub.Co
 	return s.Config, nil
 }
 
+// hasHost reports whether --all-addresses can apply to a URL.
+func hasHost(url string) bool {
+	addr, _ := address.Parse(url)
+	return addr.Host != ""
+}
+
+// dialled returns the URLs that a command's flags make it dial.
+func dialled(c *cli.Context) (urls []string) {
+	for flag, dials := range map[string]bool{
+		"url": c.Bool("dial") || c.Command.Name != "server" && !c.Bool("listen"), "from": !c.Bool("from-listen"), "to": c.Bool("to-dial"),
+	} {
+		if dials {
+			urls = append(urls, c.StringSlice(flag)...)
+		}
+	}
+	return urls
+}
+
 type endpoints interface {
+	metrics.Socket
 	Listen(context.Context, string) error
 	Dial(context.Context, string) error
+	DialAll(context.Context, string) error
 	Addrs() []string
 	Close() error
 }
 
-// open makes a socket on the first URL and adds the others.
-func open[S endpoints](ctx context.Context, urls []string, listen bool, first func(url string) (S, error)) (S, error) {
-	s, err := first(urls[0])
+// open makes a socket with these URLs. Only an engine's goes to the constructor.
+func open[S endpoints](c *cli.Context, role string, urls []string, listen bool, create func(url string) (S, error)) (S, error) {
+	engineURL := ""
+	if address.IsRedis(urls[0]) {
+		engineURL, urls = urls[0], nil
+	}
+	s, err := create(engineURL)
 	if errors.Is(err, errors.ErrUnsupported) || errors.Is(err, pubsub.ErrBadTopic) {
 		err = command.Usagef("%w", err)
 	}
 	if err != nil {
 		return s, err
 	}
-	add := s.Dial
-	if listen {
-		add = s.Listen
+	for _, url := range urls {
+		add := s.Dial
+		if listen {
+			add = s.Listen
+		} else if c.Bool("all-addresses") && hasHost(url) {
+			add = s.DialAll
+		}
+		if err := add(c.Context, url); err != nil {
+			return s, errors.Join(err, s.Close())
+		}
 	}
-	for _, url := range urls[1:] {
-		err = cmp.Or(err, add(ctx, url))
-	}
-	if err != nil {
-		return s, errors.Join(err, s.Close())
-	}
-	if listen && !address.IsRedis(urls[0]) {
+	if command.Monitor(role, s); listen && engineURL == "" {
 		for _, url := range s.Addrs() {
 			command.Notef("listening on %s", url)
 		}
@@ -140,7 +177,7 @@ func (s settings) openPublisher(c *cli.Context, urls []string, dial bool) (*pubs
 	if err != nil {
 		return nil, err
 	}
-	return open(c.Context, urls, !dial, func(url string) (*pubsub.Publisher, error) { return cfg.NewPublisher(c.Context, url) })
+	return open(c, "publisher", urls, !dial, func(url string) (*pubsub.Publisher, error) { return cfg.NewPublisher(c.Context, url) })
 }
 
 func (s settings) openSubscriber(c *cli.Context, urls []string, listen bool) (*pubsub.Subscriber, error) {
@@ -149,7 +186,7 @@ func (s settings) openSubscriber(c *cli.Context, urls []string, listen bool) (*p
 	if err != nil {
 		return nil, err
 	}
-	return open(c.Context, urls, listen, func(url string) (*pubsub.Subscriber, error) {
+	return open(c, "subscriber", urls, listen, func(url string) (*pubsub.Subscriber, error) {
 		return cfg.NewSubscriber(c.Context, url, c.StringSlice("topic")...)
 	})
 }
@@ -161,47 +198,4 @@ func mentionWait(ctx context.Context, sub *pubsub.Subscriber) {
 			_ = command.Await(ctx, "a publisher on "+sub.Addr(), 0, func(ctx context.Context) error { return sub.WaitPublishers(ctx, 1) })
 		}()
 	}
-}
-
-// An ending is how a command ends its stream.
-type ending struct {
-	gap       bool // messages are missing at the end
-	continued bool // a successor is to go on
-	live      bool // subscribers may leave as they please
-	stored    bool // the store's next publisher is to send what is left
-}
-
-// waitTaken ends the stream, and waits for the subscribers as a pipe would.
-func waitTaken(ctx context.Context, pub *pubsub.Publisher, e ending) error {
-	s := socket.Of(pub)
-	if e.gap && s.Stored() {
-		_ = pub.BreakLinks(context.WithoutCancel(ctx)) // it waits only for the disk, whose failure Close reports
-	} else if e.gap {
-		_ = pub.BreakLinks(ctx) // Redis can't, and any other error comes again below
-	}
-	s.EndStream(e.continued)
-	wait := s.WaitTaken
-	if s.Config().Drop || e.stored { // it waits for nobody's program
-		return nil
-	} else if e.live {
-		wait = s.WaitDone
-	}
-	return command.Cause(ctx, command.Await(ctx, "subscribers to take what is buffered", 0, wait))
-}
-
-// closePublisher closes, at once if ctx has ended, and accounts for what single
-// subscribers have missed.
-func closePublisher(ctx context.Context, pub *pubsub.Publisher) error {
-	err := pub.Shutdown(ctx)
-	stats := pub.Stats()
-	if stats.Lost > 0 && err == nil {
-		command.Notef("subscribers that left or stayed away missed at least %s", english.Plural(int(stats.Lost), "message", ""))
-	}
-	if s := socket.Of(pub); s.Stored() && stats.Waiting > 0 && err == nil {
-		command.Notef("the store keeps %s that nobody has taken", messages(stats.Waiting))
-	}
-	if stats.Dropped > 0 {
-		command.Warnf("lagging subscribers skipped %d messages", stats.Dropped)
-	}
-	return err
 }

@@ -24,12 +24,13 @@ func topCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "top",
 		Usage: "show a live table of topics",
-		Description: `The table is redrawn each second, busiest topic first; Ctrl-C ends it. When stdout
-is no terminal, each second prints a line for each active topic and one for all.
+		Description: `The table is redrawn each second, busiest topic first, with the links under it; Ctrl-C
+ends it. When stdout is no terminal, each second prints a line for each active topic,
+one for all, and one for each link.
 
    pubsubdemo top
    pubsubdemo top --url tcp://origin:56565 --topic 'price*' | tee rates.log`,
-		Flags:  withCommonFlags(urlFlag("`URL` to dial"), command.Switch("listen", "listen for publishers that dial"), patternFlag()),
+		Flags:  withSubscriberFlags(),
 		Action: top,
 	}
 }
@@ -68,13 +69,17 @@ func top(c *cli.Context) error {
 			gaps.Warn(err)
 		}
 	})
-	show := plainLines
+	show := func(all row, rows []row) string {
+		return plainLines(all, rows) + linkLines(linkRows(sub.Stats().Peers))
+	}
 	if command.IsTerminal(os.Stdout) && os.Getenv("TERM") != "dumb" {
 		fmt.Print(enterScreen)
 		defer fmt.Print(leaveScreen)
 		show = func(all row, rows []row) string {
 			width, height, _ := term.GetSize(int(os.Stdout.Fd())) // the table has a least size
-			return home + strings.Join(table(status(sub), all, rows, width, height), clearLine+"\n") + clearBelow
+			width = max(width-1, 20)
+			links := linkTable(linkRows(sub.Stats().Peers), width, max(height/3, height-around-len(rows)))
+			return home + strings.Join(append(table(status(sub), all, rows, width, height-len(links)), links...), clearLine+"\n") + clearBelow
 		}
 		fmt.Print(show(m.tick(time.Second)))
 	} else {
@@ -115,22 +120,32 @@ func status(sub *pubsub.Subscriber) string {
 	return fmt.Sprintf("%s   links: %d   gaps: %d", sub.Addr(), len(stats.Peers), stats.Gaps)
 }
 
+// Around the rows are the status, a blank line, the heading and the totals.
+const around = 4
+
+func fit(text string, width int) string { return runewidth.Truncate(text, width, "…") }
+
+func column(text string, width int) string { return runewidth.FillRight(fit(text, width), width) }
+
+func bold(text string) string { return command.Paint(os.Stdout, command.Bold, text) }
+
+// firstOf returns the rows that fit so many lines and, if that is not all, a line that says so.
+func firstOf[R any](rows []R, lines int) (shown []R, more []string) {
+	if len(rows) <= lines {
+		return rows, nil
+	}
+	return rows[:lines-1], []string{fmt.Sprintf("… and %d more", len(rows)-lines+1)}
+}
+
 // table lays the rows out for a screen of the given size.
 func table(status string, all row, rows []row, width, height int) []string {
-	const around = 4 // the status, a blank line, the heading and the totals
-	width, height = max(width-1, 20), max(height, around+2)
-	hidden := 0
-	if len(rows) > height-around {
-		hidden = len(rows) - (height - around - 1)
-		rows = rows[:len(rows)-hidden]
-	}
+	rows, more := firstOf(rows, max(height-around, 2))
 	topicWidth := len("(all other topics)")
 	for _, r := range rows {
 		topicWidth = max(topicWidth, min(runewidth.StringWidth(r.label), width/4))
 	}
-	fit := func(text string, width int) string { return runewidth.Truncate(text, width, "…") }
 	line := func(topic, rate, byteRate, messages, bytes, spark, latest string) string {
-		return fit(fmt.Sprintf("%s %7s %8s %7s %7s  %-*s  %s", runewidth.FillRight(fit(topic, topicWidth), topicWidth),
+		return fit(fmt.Sprintf("%s %7s %8s %7s %7s  %-*s  %s", column(topic, topicWidth),
 			rate, byteRate, messages, bytes, historyLen, spark, latest), width)
 	}
 	render := func(r row) string {
@@ -139,16 +154,13 @@ func table(status string, all row, rows []row, width, height int) []string {
 	}
 	lines := []string{
 		fit(textio.Printable(status), width), "",
-		command.Paint(os.Stdout, command.Bold, line("TOPIC", "MSG/S", "BYTES/S", "MSGS", "BYTES", "TREND", "LATEST")),
+		bold(line("TOPIC", "MSG/S", "BYTES/S", "MSGS", "BYTES", "TREND", "LATEST")),
 	}
 	for _, r := range rows {
 		lines = append(lines, render(r))
 	}
-	if hidden > 0 {
-		lines = append(lines, fmt.Sprintf("… and %d more", hidden))
-	}
 	all.latest = ""
-	return append(lines, command.Paint(os.Stdout, command.Bold, render(all)))
+	return append(append(lines, more...), bold(render(all)))
 }
 
 func short(n float64) string {

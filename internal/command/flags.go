@@ -35,12 +35,13 @@ func LinkFlags() []cli.Flag {
 	return []cli.Flag{
 		&cli.StringFlag{Name: "name", Usage: "the `NAME` that peers see"},
 		Switch("plain", "speak only plain SP, without numbers and receipts"),
-		&cli.StringFlag{Name: "cert", Usage: "PEM `FILE` with this side's TLS certificate", TakesFile: true},
+		&cli.StringFlag{Name: "cert", Usage: "PEM `FILE` with this side's TLS certificate; a renewed one is picked up", TakesFile: true},
 		&cli.StringFlag{Name: "key", Usage: "PEM `FILE` with its private key", DefaultText: "the --cert file", TakesFile: true},
 		&cli.StringFlag{Name: "cacert", Usage: "PEM `FILE` of authorities to trust; a listener then requires client certificates", TakesFile: true},
 		&cli.StringSliceFlag{Name: "origin", Usage: "a web `ORIGIN` that a WebSocket listener admits besides its own"},
 		&cli.StringFlag{Name: "ipc-mode", Value: "0600", Usage: "octal `MODE` of an ipc socket file"},
 		&cli.StringFlag{Name: "max-size", Value: "16MiB", Usage: "largest message `SIZE`"},
+		&cli.StringFlag{Name: "metrics", Usage: "serve /metrics and /healthz over HTTP on `ADDR`, such as 127.0.0.1:9090"},
 		Switch("quiet", "print only errors and losses on stderr"),
 		Switch("verbose", "also print every connect and disconnect"),
 	}
@@ -49,7 +50,7 @@ func LinkFlags() []cli.Flag {
 // Logger returns the logger that prints the library's trouble on stderr.
 func Logger() *slog.Logger { return slog.New(handler{}) }
 
-// Link checks the URLs that a command will use, and reads the link flags.
+// Link checks the URLs that a command will use, reads the link flags, and starts to serve --metrics.
 func Link(c *cli.Context, urls ...string) (link transport.Link, err error) {
 	switch {
 	case c.Bool("quiet") && c.Bool("verbose"):
@@ -85,6 +86,9 @@ func Link(c *cli.Context, urls ...string) (link transport.Link, err error) {
 			return link, Usagef("--cert, --key and --cacert need a tls+tcp://, wss:// or rediss:// address; this link would not be encrypted")
 		}
 		link.TLS, err = loadTLS(c)
+	}
+	if err == nil && c.IsSet("metrics") {
+		err = serveMetrics(c)
 	}
 	return link, err
 }

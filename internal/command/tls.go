@@ -2,6 +2,7 @@ package command
 
 import (
 	"bytes"
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
@@ -19,21 +20,17 @@ func loadTLS(c *cli.Context) (*tls.Config, error) {
 	if c.IsSet("key") && !c.IsSet("cert") {
 		return nil, Usagef("--key needs --cert")
 	}
-	texts, err := readPEMs(c, "cert", "key", "cacert")
+	texts, err := readPEMs(c.Context, c, "cert", "key", "cacert")
 	if err != nil {
 		return nil, err
 	}
 	config := new(tls.Config)
 	if c.IsSet("cert") {
-		keyFlag := "cert"
-		if c.IsSet("key") {
-			keyFlag = "key"
-		}
-		cert, err := tls.X509KeyPair(texts["cert"], texts[keyFlag])
+		pair, err := newKeyPair(c, texts)
 		if err != nil {
-			return nil, explainKeyPair(err, texts["cert"], texts[keyFlag], keyFlag)
+			return nil, err
 		}
-		config.Certificates = []tls.Certificate{cert}
+		pair.install(config)
 	}
 	if c.IsSet("cacert") { // even if it is empty, which must not turn verification off
 		config.RootCAs = x509.NewCertPool()
@@ -46,7 +43,7 @@ func loadTLS(c *cli.Context) (*tls.Config, error) {
 
 // readPEMs returns the text of each flag that is set. It reads a file once,
 // however many flags name it, because a pipe is empty the second time.
-func readPEMs(c *cli.Context, flags ...string) (map[string][]byte, error) {
+func readPEMs(ctx context.Context, c *cli.Context, flags ...string) (map[string][]byte, error) {
 	byFlag, byFile := map[string][]byte{}, map[string][]byte{}
 	for _, flag := range flags {
 		if !c.IsSet(flag) {
@@ -55,7 +52,7 @@ func readPEMs(c *cli.Context, flags ...string) (map[string][]byte, error) {
 		path := fileName(c.String(flag))
 		text, known := byFile[path]
 		if !known {
-			saved, err := ReadFile(c.Context, flag, path, maxPEM)
+			saved, err := ReadFile(ctx, flag, path, maxPEM)
 			if err != nil {
 				return nil, err
 			}

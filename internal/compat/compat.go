@@ -225,12 +225,5 @@ func (p *dropIn) subscribe(value any, add bool) (ok bool) {
 	}
 	text, ok := value.(string)
 	pattern := filter.Pattern{Text: text, Prefix: true}
-	p.s.Edit(func(set *filter.Set) {
-		if ok && add {
-			set.Add(pattern)
-		} else if ok = ok && set.Has(pattern); ok {
-			set.Remove(pattern)
-		}
-	})
-	return ok
+	return ok && (add || p.s.Has(pattern)) && p.s.Subscribe(context.Background(), []filter.Pattern{pattern}, add) == nil
 }

@@ -114,10 +114,10 @@ func TestLinksInTheManual(t *testing.T) {
 	}
 }
 
-func TestLibraryUsersLinkNeitherRedisNorTheCLI(t *testing.T) {
+func TestLibraryUsersLinkOnlyWhatTheyImport(t *testing.T) {
 	t.Parallel()
-	list := Start(t, exec.CommandContext(t.Context(), "go", "list", "-C", root, "-deps", "./pubsub", "./pair", "./batch"))
+	list := Start(t, exec.CommandContext(t.Context(), "go", "list", "-C", root, "-deps", "./pubsub", "./pair", "./batch", "./workers", "./transport"))
 	list.Exits(t, 0)
 	matches(t, &list.Out, "mangos/v3$", 1)
-	matches(t, &list.Out, "redis|urfave|^testing$", 0)
+	matches(t, &list.Out, "redis|urfave|prometheus|^testing$", 0)
 }

@@ -88,7 +88,7 @@ func doomed(args []string) error {
 	if err != nil {
 		return err
 	}
-	err = s.Open(ctx, args[0], true)
+	err = s.Open(ctx, args[0], socket.Listen)
 	for n := 0; err == nil; n++ {
 		// Most lives wait for both witnesses now and then, so that neither lags beyond the bound.
 		if n%500 == 0 && life%4 != 3 {

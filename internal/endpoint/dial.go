@@ -1,6 +1,7 @@
 package endpoint
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"go.nanomsg.org/mangos/v3"
 
 	"github.com/mangrove-sp/mangrove/internal/netconn"
+	"github.com/mangrove-sp/mangrove/internal/track"
 )
 
 // A dialer makes one attempt for each call. mangos does the repeating, and
@@ -68,10 +70,10 @@ func (d *dialer) dialTCP(ctx context.Context, s Settings) (_ net.Conn, err error
 			return nil, fmt.Errorf("source address: %w", err)
 		}
 	}
-	return netconn.DialTCP(ctx, d.addr.Network, d.addr.HostPort(), local, s.buffer())
+	return netconn.DialTCP(ctx, d.addr.Network, net.JoinHostPort(cmp.Or(s.IP, d.addr.Host), d.addr.Port), local, s.buffer())
 }
 
-// A standby goes on dialling a pair that has a peer. mangos dials no more if a Dial
+// A standby goes on dialling a peer that has a link with us, or a pair with another. mangos dials no more if a Dial
 // that waits has failed, but does after a pipe has ended, so it is given one.
 type standby struct {
 	mangos.TranDialer
@@ -82,7 +84,7 @@ type standby struct {
 func (s *standby) Dial() (mangos.TranPipe, error) {
 	p, err := s.TranDialer.Dial()
 	first := !s.tried
-	if s.tried = true; first && errors.Is(err, ErrHasPeer) {
+	if s.tried = true; first && (errors.Is(err, track.ErrTwin) || errors.Is(err, ErrHasPeer) && s.e.settings().Standby) {
 		if release, ok := s.e.owner.Enlist(); ok {
 			return newPipe(new(Arrival), false, release), nil
 		}

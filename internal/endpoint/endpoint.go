@@ -37,11 +37,9 @@ type Owner interface {
 	Enlist() (release func(), ok bool)
 	// Vet returns an error to refuse a peer.
 	Vet(*Peer) error
-	// Introduce is the handshake of a tracked link, Vet included. A dialler passes
-	// its token, and a listener a function that claims a seat.
-	Introduce(s wire.Stream, peer *Peer, limit int, token track.ID, seat func(track.Hello) error) (track.Agreement, error)
-	// Token returns the secret by which a dialler's links resume one another.
-	Token(endpoint string) track.ID
+	// Introduce is the handshake of a tracked link, Vet included. A listener passes
+	// a function that claims a seat.
+	Introduce(s wire.Stream, peer *Peer, limit int, seat func(track.Hello) error) (track.Agreement, error)
 	// Failed reports that a peer at addr did not become a link of endpoint.
 	Failed(endpoint, addr string, dialled bool, cause error)
 }
@@ -81,7 +79,7 @@ func (t transport) NewDialer(url string, sock mangos.Socket) (mangos.TranDialer,
 	case e.addr.Port == "0":
 		return nil, errors.New("port 0 can't be dialled; use the port that the listener reports")
 	}
-	if e.settings().Standby {
+	if !e.stock {
 		d = &standby{TranDialer: d, e: e}
 	}
 	return d, err
@@ -104,8 +102,7 @@ type endpoint struct {
 	addr  address.Address
 	proto mangos.ProtocolInfo
 	owner Owner
-	token track.ID // a dialler's
-	stock bool     // the socket runs a stock mangos protocol
+	stock bool // the socket runs a stock mangos protocol
 }
 
 func (t transport) newEndpoint(url string, sock mangos.Socket) (*endpoint, error) {
@@ -124,7 +121,6 @@ func (t transport) newEndpoint(url string, sock mangos.Socket) (*endpoint, error
 	if e.owner, _ = owner.(Owner); e.owner == nil {
 		e.owner, e.stock = t.stock, true
 	}
-	e.token = e.owner.Token(addr.Key())
 	e.options = newOptions(addr, e.owner.Settings())
 	return e, nil
 }
@@ -139,5 +135,4 @@ func (n nobody) Settings() Settings               { return n.settings }
 func (nobody) Context() context.Context           { return context.Background() }
 func (nobody) Enlist() (func(), bool)             { return func() {}, true }
 func (nobody) Vet(*Peer) error                    { return nil }
-func (nobody) Token(string) track.ID              { return track.ID{} }
 func (nobody) Failed(string, string, bool, error) {}

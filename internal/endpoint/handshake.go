@@ -190,11 +190,7 @@ func (h *handshake) open(upgraded *ws.Conn, tracked bool) (err error) {
 }
 
 func (e *endpoint) introduce(a *Arrival, seat func(track.Hello) error) error {
-	token := e.token
-	if seat != nil {
-		token = track.ID{}
-	}
-	agreement, err := e.owner.Introduce(a.Stream, a.Peer, a.Limit, token, seat)
+	agreement, err := e.owner.Introduce(a.Stream, a.Peer, a.Limit, seat)
 	a.Agreement = &agreement
 	return err
 }

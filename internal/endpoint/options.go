@@ -43,6 +43,7 @@ type Settings struct {
 	Track                          bool    // offer and accept tracked links
 	Deaf                           bool    // the socket receives no messages
 	Network                        Network // nil for TCP
+	IP                             string  // if set, it is dialled in place of the host
 	HandshakeTimeout, StallTimeout time.Duration
 
 	keepAlive   time.Duration

@@ -36,7 +36,7 @@ func newPipe(a *Arrival, stock bool, release func()) *pipe {
 	if stock {
 		p.out = outbox.New(outbox.Config{Limit: stockBuffer})
 		link := plain.Link[struct{}]{Line: plain.Direct{Stream: a.Conn}}
-		link.Join(p.out)
+		link.Join(p.out, nil)
 		ended := make(chan error)
 		context.AfterFunc(a.Conn.Context(), func() { close(ended) })
 		go func() {

@@ -87,27 +87,3 @@ func (f Format) Split(body []byte) (topic, payload []byte) {
 	}
 	return nil, body
 }
-
-// A Pattern is one topic, or every topic that starts with Text.
-type Pattern struct {
-	Text   string
-	Prefix bool
-}
-
-// Parse reads patterns as users write them.
-func (f Format) Parse(texts []string) ([]Pattern, error) {
-	patterns := make([]Pattern, len(texts))
-	for i, text := range texts {
-		stem, prefix := strings.CutSuffix(text, "*")
-		switch {
-		case f.Raw:
-			stem, prefix = text, true
-		case strings.Contains(stem, "*"):
-			return nil, fmt.Errorf("%w: in pattern %.80q, a * may only stand at the end", ErrBadTopic, text)
-		case strings.IndexByte(stem, f.Sep) >= 0:
-			return nil, f.errSeparator(text)
-		}
-		patterns[i] = Pattern{stem, prefix}
-	}
-	return patterns, nil
-}

@@ -1,11 +1,12 @@
 package filter
 
 import (
+	"maps"
 	"slices"
 )
 
-// A Set is a set of patterns. Matching costs at most one lookup for each distinct
-// length of prefix, however many patterns there are, and mostly just a comparison.
+// A Set is a set of patterns. Unless some are wild, matching costs at most one lookup for each
+// distinct length of prefix, however many patterns there are, and mostly just a comparison.
 // It is not safe for concurrent use. The zero value matches nothing.
 type Set struct {
 	exact    texts
@@ -13,6 +14,10 @@ type Set struct {
 	groups   []group // by ascending length
 	first    group   // a copy, if there is one
 	recent   group   // a topic with its separator that is known to match
+
+	wild    map[Pattern]struct{}
+	index   Index[struct{}] // of those
+	partial int             // how many of them are
 }
 
 // A group sums up the prefixes of one length by the bits that their last words
@@ -32,7 +37,25 @@ func (s *Set) textsOf(p Pattern) *texts {
 }
 
 // Has reports whether p itself is in the set.
-func (s *Set) Has(p Pattern) bool { return s.textsOf(p).has([]byte(p.Text), len(p.Text)) }
+func (s *Set) Has(p Pattern) bool {
+	_, has := s.wild[p]
+	return has || !p.Wild && s.textsOf(p).has([]byte(p.Text), len(p.Text))
+}
+
+// Len is the number of patterns.
+func (s *Set) Len() int { return s.exact.count + s.prefixes.count + len(s.wild) }
+
+// All returns the patterns, in no order.
+func (s *Set) All() []Pattern {
+	all := slices.AppendSeq(make([]Pattern, 0, s.Len()), maps.Keys(s.wild))
+	for text := range s.exact.all {
+		all = append(all, Pattern{Text: text})
+	}
+	for text := range s.prefixes.all {
+		all = append(all, Pattern{Text: text, Prefix: true})
+	}
+	return all
+}
 
 // WantsAll reports whether the set matches every body.
 func (s *Set) WantsAll() bool { return s.first.sure && s.first.length == 0 }
@@ -41,11 +64,28 @@ func (s *Set) groupOf(p Pattern) (int, bool) {
 	return slices.BinarySearchFunc(s.groups, len(p.Text), func(g group, length int) int { return g.length - length })
 }
 
-// Add adds p, unless it is there.
-func (s *Set) Add(p Pattern) {
-	if !s.textsOf(p).add(p.Text) || !p.Prefix {
-		return
+// Add adds p, and reports whether it is new.
+func (s *Set) Add(p Pattern) bool {
+	switch {
+	case s.Has(p):
+		return false
+	case p.Wild:
+		if s.wild == nil {
+			s.wild = map[Pattern]struct{}{}
+		}
+		s.wild[p] = struct{}{}
+		if s.index.Add(p, struct{}{}); p.isPartial() {
+			s.partial++
+		}
+	default:
+		if s.textsOf(p).add(p.Text); p.Prefix {
+			s.joinGroup(p)
+		}
 	}
+	return true
+}
+
+func (s *Set) joinGroup(p Pattern) {
 	n := len(p.Text)
 	at := max(0, n-8)
 	word := padded([]byte(p.Text[at:]))
@@ -58,11 +98,25 @@ func (s *Set) Add(p Pattern) {
 	s.first = s.groups[0]
 }
 
-// Remove removes p, if it is there.
-func (s *Set) Remove(p Pattern) {
-	if s.recent = (group{}); !s.textsOf(p).remove(p.Text) || !p.Prefix {
-		return
+// Remove removes p, and reports whether it was there.
+func (s *Set) Remove(p Pattern) bool {
+	switch s.recent = (group{}); {
+	case !s.Has(p):
+		return false
+	case p.Wild:
+		delete(s.wild, p)
+		if s.index.Remove(p, struct{}{}); p.isPartial() {
+			s.partial--
+		}
+	default:
+		if s.textsOf(p).remove(p.Text); p.Prefix {
+			s.leaveGroup(p)
+		}
 	}
+	return true
+}
+
+func (s *Set) leaveGroup(p Pattern) {
 	i, _ := s.groupOf(p)
 	if s.groups[i].count--; s.groups[i].count == 0 {
 		s.groups = slices.Delete(s.groups, i, i+1)

@@ -10,6 +10,15 @@ type Sieve struct {
 	FirstUnwanted []byte
 }
 
+// NewSieve returns a sieve with these patterns.
+func NewSieve(format Format, patterns []Pattern) *Sieve {
+	s := &Sieve{Format: format}
+	for _, p := range patterns {
+		s.Add(p)
+	}
+	return s
+}
+
 // Repeats reports that a body is wanted because it has the last wanted one's topic, if
 // that was shorter than a word. It spares such topics the search. False proves nothing.
 func (s *Sieve) Repeats(body []byte) (separator int, wanted bool) {
@@ -23,7 +32,8 @@ func (s *Sieve) Wants(body []byte, separator int) bool {
 	if separator < 0 {
 		stem = len(body)
 	}
-	if s.exact.has(body, max(separator, 0)) || len(s.groups) > 0 && s.shortest(body, stem) >= 0 {
+	if s.exact.has(body, max(separator, 0)) || len(s.groups) > 0 && s.shortest(body, stem) >= 0 ||
+		len(s.index.forks) > 0 && s.index.Match(body, separator, func([]struct{}) bool { return true }) {
 		if uint(separator) < 8 || s.Format.Raw && s.WantsAll() {
 			mask := uint64(1)<<(8*(separator+1)) - 1
 			s.recent = group{length: separator, word: padded(body) & mask, mask: mask, sure: true}
@@ -35,6 +45,9 @@ func (s *Sieve) Wants(body []byte, separator int) bool {
 	}
 	return false
 }
+
+// Passes is Wants for any body. A nil sieve passes all.
+func (s *Sieve) Passes(body []byte) bool { return s == nil || s.Wants(body, s.Format.Find(body)) }
 
 // SurelyWants is the part of Wants that can be inlined, which knows only of a lone
 // shortest prefix of up to eight bytes, and of longer topics. False proves nothing.

@@ -81,33 +81,31 @@ func (t *texts) has(b []byte, n int) bool {
 	return *link != nil
 }
 
-// add reports whether s is new.
-func (t *texts) add(s string) bool {
-	if old := t.buckets; 4*t.count >= len(old) {
-		*t = texts{buckets: make([]*text, max(2*len(old), 8))}
-		for _, e := range old {
-			for ; e != nil; e = e.next {
-				t.add(e.text)
-			}
+// add adds s, which must be new.
+func (t *texts) add(s string) {
+	if 4*t.count >= len(t.buckets) {
+		old := *t
+		*t = texts{buckets: make([]*text, max(2*len(old.buckets), 8))}
+		for text := range old.all {
+			t.add(text)
 		}
 	}
 	link, d := t.find([]byte(s), len(s))
-	if *link != nil {
-		return false
-	}
 	*link, t.count = &text{digest: d, text: s}, t.count+1
-	return true
 }
 
-// remove reports whether s was there.
-func (t *texts) remove(s string) bool {
-	if t.count == 0 {
-		return false
-	}
+// remove removes s, which must be there.
+func (t *texts) remove(s string) {
 	link, _ := t.find([]byte(s), len(s))
-	found := *link != nil
-	if found {
-		*link, t.count = (*link).next, t.count-1
+	*link, t.count = (*link).next, t.count-1
+}
+
+func (t *texts) all(yield func(string) bool) {
+	for _, e := range t.buckets {
+		for ; e != nil; e = e.next {
+			if !yield(e.text) {
+				return
+			}
+		}
 	}
-	return found
 }

@@ -101,7 +101,10 @@ func (in *Inbox[P]) deal(ctx context.Context, h *Hand[P], wait bool) error {
 			return err
 		}
 	}
-	h.from, h.seq, h.failed = in.from, h.cards[0].seq, false
+	if h.asideAt = 0; in.from.queue[0].aside {
+		h.asideAt = in.from.queue[0].last + 1
+	}
+	h.from, h.seq, h.failed = in.from, h.holds(0), false
 	h.run, h.label, h.played = in.run, in.from.label, 0
 	in.dealt, in.booked = h, 0
 	return nil
@@ -112,7 +115,7 @@ func (in *Inbox[P]) deal(ctx context.Context, h *Hand[P], wait bool) error {
 func (in *Inbox[P]) sortFor(h *Hand[P], tell bool) error {
 	s := in.from
 	in.counted = 0
-	w := walk{spot: spot{end: uint32(in.at), seq: in.seq}, run: in.run, head: in.head, step: s.step, last: s.queue[0].last}
+	w := walk{spot: spot{end: uint32(in.at), seq: in.seq}, run: in.run, head: in.head, step: s.step, last: s.queue[0].highest()}
 	if h.cards = w.sort(&in.sieve, h.cards, h.quota, in.stop); w.torn {
 		s.fail(wire.ErrScribbled)
 		return in.passBad(spot{end: uint32(len(in.run)), seq: w.last}, wire.ErrScribbled, tell)
@@ -176,10 +179,10 @@ func (in *Inbox[P]) book(h *Hand[P], claims int) {
 		return
 	}
 	last := min(claims, len(h.cards))
-	for i := in.booked; i < last && in.manual && in.from.step != 0; i++ {
+	for i := in.booked; i < last && in.manual && in.from.step != 0 && h.asideAt == 0; i++ {
 		in.from.unacked.add(h.cards[i].seq)
 	}
-	if in.booked, h.seq = claims, h.cards[last-1].seq; claims > last {
+	if in.booked, h.seq = claims, h.holds(last-1); claims > last {
 		in.reach(in.beyond)
 	} else {
 		in.reach(h.cards[last-1].spot())

@@ -83,12 +83,21 @@ func New[P any](cfg Config[P]) *Inbox[P] {
 }
 
 // Edit runs f on the patterns, which apply to every message that is still to
-// arrive, and may apply to any that is not yet handed out.
-func (in *Inbox[P]) Edit(f func(*filter.Set)) {
+// arrive, and may apply to any that is not yet handed out. But the queues of the
+// given sources are sifted first, and Edit returns the last message that each has received.
+func (in *Inbox[P]) Edit(f func(*filter.Set), sources ...*Source[P]) (received []int64) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	in.recall()
+	if in.recall(); len(sources) > 0 {
+		in.endTurn()
+	}
+	for _, s := range sources {
+		s.siftQueue(true)
+		s.answer()
+		received = append(received, s.received)
+	}
 	f(&in.sieve.Set)
+	return received
 }
 
 // FirstUnwanted returns the start of the first body that was filtered out.

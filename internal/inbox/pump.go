@@ -179,7 +179,7 @@ func (s *Source[P]) read() {
 	s.reading = false
 	in.arrived.Broadcast()
 	if err == nil {
-		s.arrive(run, s.received+s.step*int64(run.Count))
+		s.arrive(entry{Run: run, last: s.received + s.step*int64(run.Count)})
 	} else if miss, ok := errors.AsType[*wire.Miss](err); ok {
 		s.push(entry{gap: in.cfg.Gap(s.label, miss.Cause)})
 	} else if !errors.Is(err, wire.ErrInterrupted) {

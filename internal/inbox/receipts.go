@@ -53,6 +53,7 @@ func (s *Source[P]) Jump(seq int64, gap error, breaks int64) {
 		s.limit = min(s.limit, s.received)
 	}
 	s.received = seq
+	s.answer()
 }
 
 // Begin gives a new source its first position.
@@ -68,7 +69,20 @@ func (s *Source[P]) Begin(seq, breaks int64) {
 func (s *Source[P]) Values(run wire.Run, seq int64) {
 	s.in.mu.Lock()
 	defer s.in.mu.Unlock()
-	s.arrive(run, seq)
+	s.arrive(entry{Run: run, last: seq})
+}
+
+// Aside queues a run of numbered frames that the stream has passed. They need not be
+// taken. So many bytes were dropped from it, and have used credit too.
+func (s *Source[P]) Aside(run wire.Run, dropped int) {
+	s.in.mu.Lock()
+	defer s.in.mu.Unlock()
+	s.arrived += int64(dropped)
+	if s.free(dropped); run.Count > 0 {
+		s.arrive(entry{Run: run, last: s.received, aside: true})
+	} else {
+		run.Buf.Release()
+	}
 }
 
 // handedOut is the last message up to which none is still queued.
@@ -124,7 +138,7 @@ func (s *Source[P]) Report(window int, tidy bool) Report {
 	s.fold()
 	pulse := in.pulse + int64(in.at)
 	if tidy && pulse == s.pulse {
-		s.siftQueue()
+		s.siftQueue(false)
 	}
 	s.ahead = max(minWindow, min(window, totalAhead/max(len(in.linked), 1)))
 	r := Report{

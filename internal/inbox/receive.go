@@ -1,6 +1,7 @@
 package inbox
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync/atomic"
@@ -26,12 +27,16 @@ type Hand[P any] struct {
 	copies intern.Messages
 
 	// The lock guards the rest.
-	quota  int // cards in the next deal
-	from   *Source[P]
-	seq    int64
-	batch  []grip[P] // messages before seq that are held too
-	failed bool      // its loop has panicked
+	quota   int // cards in the next deal
+	from    *Source[P]
+	seq     int64
+	asideAt int64     // if its cards are no part of the stream, the message that follows them
+	batch   []grip[P] // messages before seq that are held too
+	failed  bool      // its loop has panicked
 }
+
+// holds returns the first message that can't be taken while the hand is at a card.
+func (h *Hand[P]) holds(card int) int64 { return cmp.Or(h.asideAt, h.cards[card].seq) }
 
 // A grip holds all of a source's messages from seq on.
 type grip[P any] struct {

@@ -19,7 +19,7 @@ func (s *Source[P]) sift(e entry) entry {
 	if e.sifted = true; len(e.Data) >= smallRun && in.sieve.WantsAll() {
 		return e
 	}
-	w := walk{spot: spot{seq: e.seq}, run: e.Data, head: e.Head, step: s.step, last: e.last}
+	w := walk{spot: spot{seq: e.seq}, run: e.Data, head: e.Head, step: s.step, last: e.highest()}
 	scratch := cardPool.Get().(*[]card)
 	defer cardPool.Put(scratch)
 	*scratch = w.sort(&in.sieve, *scratch, e.Count, len(e.Data))
@@ -29,7 +29,7 @@ func (s *Source[P]) sift(e entry) entry {
 	s.counts.Filtered += int64(w.unwanted)
 	in.totals.Filtered += int64(w.unwanted)
 	defer e.Buf.Release()
-	kept, size := entry{last: e.last, sifted: true}, 0
+	kept, size := entry{last: e.last, aside: e.aside, sifted: true}, 0
 	for _, c := range *scratch {
 		size += wire.NumberedHead + int(c.End-c.Start)
 	}
@@ -46,14 +46,14 @@ func (s *Source[P]) sift(e entry) entry {
 var cardPool = sync.Pool{New: func() any { return new([]card) }}
 
 // siftQueue sifts what arrived before the source fell behind, but for a run that
-// is being handed out. It is for a program that has stopped receiving.
-func (s *Source[P]) siftQueue() {
+// is being handed out. With again, it also sifts what earlier patterns have passed.
+func (s *Source[P]) siftQueue(again bool) {
 	if s.in.sieve.WantsAll() {
 		return
 	}
 	kept := s.queue[:0]
 	for i, e := range s.queue {
-		if e.gap == nil && !e.sifted && (i > 0 || s.in.from != s) {
+		if e.gap == nil && (again || !e.sifted) && (i > 0 || s.in.from != s) {
 			size := len(e.Data)
 			if e = s.sift(e); len(e.Data) == 0 {
 				s.charge(-entryCost - size)
@@ -71,12 +71,12 @@ func (s *Source[P]) siftQueue() {
 // merge adds a small sifted run to the last entry, and reports whether it could.
 func (s *Source[P]) merge(e entry) bool {
 	last := len(s.queue) - 1
-	if !e.sifted || e.Head != wire.NumberedHead || len(e.Data) > 2*smallRun || last < 1 {
+	if !e.sifted || e.aside || e.Head != wire.NumberedHead || len(e.Data) > 2*smallRun || last < 1 {
 		return false
 	}
 	tail := &s.queue[last]
 	size := len(tail.Data) + len(e.Data)
-	if !tail.sifted || tail.Head != wire.NumberedHead || size > turn {
+	if !tail.sifted || tail.aside || tail.Head != wire.NumberedHead || size > turn {
 		return false
 	}
 	if !tail.grown || size > cap(tail.Data) {

@@ -57,7 +57,7 @@ func (in *Inbox[P]) RecvBatch(ctx context.Context, most int, put func(i int, top
 	}
 	for h, more := &in.shared, true; more; {
 		if last := len(h.batch) - 1; last < 0 || h.batch[last].from != h.from {
-			h.batch = append(h.batch, grip[P]{h.from, h.cards[h.played].seq})
+			h.batch = append(h.batch, grip[P]{h.from, h.holds(h.played)})
 		}
 		for ; h.played < len(h.cards) && n < most; h.played, n = h.played+1, n+1 {
 			topic, payload := h.copies.Of(h.run, h.cards[h.played].Parts)

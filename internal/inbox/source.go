@@ -36,15 +36,26 @@ type entry struct {
 	wire.Run
 	seq    int64 // of the message before it; 0 on a plain link
 	last   int64 // the number of its last message, or more if its frames have theirs
+	aside  bool  // it has old messages, and lies after message last without being part of the stream
 	sifted bool
 	grown  bool // its buffer is its own, and can take more
 	gap    error
 	breaks int64 // the sender's count, if the gap is one of its breaks
 }
 
+// highest bounds the numbers in the entry's frames.
+func (e *entry) highest() int64 {
+	if e.aside {
+		return math.MaxInt64
+	}
+	return e.last
+}
+
 // before is the message before the one at this offset.
 func (e *entry) before(offset int, seq int64) int64 {
-	if e.Head == wire.NumberedHead {
+	if e.aside {
+		return e.last
+	} else if e.Head == wire.NumberedHead {
 		return wire.Number(e.Data[offset:]) - 1
 	}
 	return seq
@@ -148,17 +159,17 @@ func (s *Source[P]) quitLine() {
 	}
 }
 
-// arrive queues a run whose last message is seq.
-func (s *Source[P]) arrive(run wire.Run, seq int64) {
+// arrive queues an entry with a run and its last number.
+func (s *Source[P]) arrive(e entry) {
 	for _, n := range []*Counts{&s.counts, &s.in.totals} {
-		n.Received += int64(run.Count)
-		n.ReceivedBytes += int64(run.BodyBytes())
+		n.Received += int64(e.Count)
+		n.ReceivedBytes += int64(e.BodyBytes())
 	}
 	if s.in.closed != nil {
 		s.limit = min(s.limit, s.received)
 	}
-	e, size := entry{Run: run, seq: s.received, last: seq}, len(run.Data)
-	s.received, s.arrived = seq, s.arrived+int64(size)
+	size := len(e.Data)
+	e.seq, s.received, s.arrived = s.received, e.last, s.arrived+int64(size)
 	if s.queued >= s.ahead/8 || s.in.queued >= totalAhead/2 {
 		e = s.sift(e)
 	}

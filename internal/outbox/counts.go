@@ -75,6 +75,16 @@ func (p *Place) Counts() Counts {
 	return p.books()
 }
 
+// Newest is the outbox's Last.
+func (p *Place) Newest() int64 { return p.o.Last() }
+
+// Lag counts the peer's messages that it has not taken.
+func (p *Place) Lag() int64 {
+	p.o.mu.Lock()
+	defer p.o.mu.Unlock()
+	return p.carried(p.taken, p.o.log.End.Seq)
+}
+
 func (p *Place) books() Counts {
 	n, end := p.counts, p.o.log.End
 	if p.o.store != nil && p.closed {
@@ -96,7 +106,12 @@ func (p *Place) books() Counts {
 			n.WaitingBytes += int64(len(v.frame) - wire.Head)
 		}
 	}
-	n.WaitingBytes += end.Bytes - p.cursor.At.Bytes - (end.Seq-p.cursor.At.Seq)*wire.Head
+	from := p.cursor.At
+	count, bytes := end.Seq-from.Seq, end.Bytes-from.Bytes-(end.Seq-from.Seq)*wire.Head
+	if unwanted := p.unwanted(from.Seq, end.Seq); unwanted > 0 { // an estimate
+		bytes = bytes / count * (count - unwanted)
+	}
+	n.WaitingBytes += bytes
 	return n
 }
 

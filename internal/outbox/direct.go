@@ -58,7 +58,7 @@ func (p *Place) offer() (idle bool) {
 // core's cache. Its driver has been woken, and sends the burst's end.
 func (o *Outbox) push() {
 	o.pushAt = o.log.End.Bytes + pushFrom
-	if p := o.pushed; p != nil && o.linked == 1 && !p.driving && !p.asleep && !p.offer() && p.flight.Step != Wait {
+	if p := o.pushed; p != nil && o.linked == 1 && !p.selective() && !p.driving && !p.asleep && !p.offer() && p.flight.Step != Wait {
 		p.bell.Ring()
 	}
 }

@@ -29,9 +29,8 @@ type Config struct {
 	Retain  int           // bytes of last values to replay; 0 for none
 	// Strict makes it a loss when a peer leaves without all that was meant for it.
 	Strict bool
-	// With a store: how bodies split, and how many names it keeps.
 	Format filter.Format
-	Names  int
+	Names  int // how many a store keeps
 	// Notify, if set, hears of trouble. It is called without the lock.
 	Notify func(Trouble)
 }
@@ -57,6 +56,7 @@ type Outbox struct {
 	pushed   *Place   // the newest with a direct link
 
 	cfg                         Config
+	router                      router
 	places                      map[*Place]struct{}
 	linked                      int         // places with a driver
 	floor                       int64       // each message up to this one is taken by some peer, or given up
@@ -117,10 +117,8 @@ func (o *Outbox) Append(ctx context.Context, p wire.Prefix, payload []byte) erro
 		return o.appendSlowly(ctx, size, p, payload)
 	}
 	wire.Put(o.log.Add(size), p, payload)
-	if len(o.sleepers) > 0 {
-		o.wake()
-	} else if o.log.End.Bytes >= o.pushAt {
-		o.push()
+	if len(o.sleepers) > 0 || o.log.End.Bytes >= o.pushAt {
+		o.send()
 	}
 	o.mu.Unlock()
 	return nil
@@ -165,9 +163,15 @@ func (o *Outbox) AppendAll(ctx context.Context, size int, fill func(*Batch)) err
 }
 
 func (o *Outbox) appended() {
-	if o.log.IsRead() && o.retained == nil && !o.held {
+	if len(o.router.places) > 0 {
+		o.routed()
+	} else if o.log.IsRead() && o.retained == nil && !o.held {
 		o.quick = bypassFrom - 1
 	}
+	o.send()
+}
+
+func (o *Outbox) send() {
 	if len(o.sleepers) > 0 {
 		o.wake()
 	} else if o.log.End.Bytes >= o.pushAt {
@@ -180,7 +184,10 @@ func (o *Outbox) put(p wire.Prefix, payload []byte) {
 		if !o.log.Fits(size) {
 			o.log.Grow(size)
 		}
-		wire.Put(o.log.Add(size), p, payload)
+		at := o.log.End
+		frame := o.log.Add(size)
+		wire.Put(frame, p, payload)
+		o.route(at, frame[wire.Head:])
 	} else {
 		o.log.Pass()
 	}
@@ -237,6 +244,8 @@ func (o *Outbox) awaitRoom(ctx context.Context, size int, large bool) error {
 		target := o.log.HeadEnd()
 		switch lag := o.log.Lag(); {
 		case o.held:
+		case lag >= limit && o.sweep():
+			continue
 		case lag >= limit && o.cfg.Drop:
 			o.dropSlowest()
 			continue

@@ -38,7 +38,7 @@ type peer struct {
 func attach(o *outbox.Outbox, credit int) *peer {
 	p := &peer{credit: credit, done: make(chan error, 1)}
 	p.changed.L, p.link.Line = &p.mu, p
-	p.link.Join(o)
+	p.link.Join(o, nil)
 	go func() { p.done <- p.link.Run() }()
 	return p
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/mangrove-sp/mangrove/internal/await"
+	"github.com/mangrove-sp/mangrove/internal/filter"
 	"github.com/mangrove-sp/mangrove/internal/segment"
 	"github.com/mangrove-sp/mangrove/internal/store"
 	"github.com/mangrove-sp/mangrove/internal/wire"
@@ -38,6 +39,7 @@ type Place struct {
 	own     *segment.Log   // the cursor's, while the peer reads from the store
 	reader  *store.Reader
 	skips   []*skip // those not yet taken, in order
+	sel     selection
 	flight  Item
 	counts  Counts // without what waits
 	stall   stall
@@ -53,12 +55,14 @@ type Place struct {
 type Item struct {
 	Step    Step
 	Run     wire.Run // empty if an offer has begun it, so that only its rest is to be written
+	Passed  int64    // unless it is 0, the peer is first told that it wants no more up to this message
 	A, B    int64
+	Hidden  int64 // with Skip: how many retained values in it are not for the peer
 	Why     Why
 	First   int64 // with Begin: where the share of the peer, or of its name, has begun
 	Breaks  int64 // with Begin: how many don't concern the peer
 	Unmet   bool  // with Begin: the peer has asked for another
-	More    bool  // with Stop or End: a successor of the peer, or of the sender, goes on from here
+	More    bool  // with Stop or End: a successor of the peer, or of the sender, goes on from here. With Recalled: more follow
 	Starved bool  // with Wait: there is more, but no credit for it
 
 	count, bytes int64
@@ -69,17 +73,20 @@ type Step uint8
 
 // The steps. Those after Quit are for tracked links, but that a plain one shows a Break by ending.
 const (
-	Wait   Step = iota // for the bell
-	Write              // Run
-	Finish             // a plain stream cleanly
-	Quit               // since the link has been aborted
-	Begin              // the next message follows A, and the peer is owed all after B
-	Skip               // to A, with B retained values on the way
-	Values             // Run, whose frames are numbered
-	Break              // the sender's Ath gap of its own is here
-	Ask                // for a receipt as soon as A is taken, or for B microseconds between unasked ones
-	Stop               // no more comes, and all after A will be offered again
-	End                // of the stream
+	Wait     Step = iota // for the bell
+	Write                // Run
+	Finish               // a plain stream cleanly
+	Quit                 // since the link has been aborted
+	Begin                // the next message follows A, and the peer is owed all after B
+	Skip                 // to A, with B retained values on the way
+	Values               // Run, whose frames are numbered
+	Break                // the sender's Ath gap of its own is here
+	Ask                  // for a receipt as soon as A is taken, or for B microseconds between unasked ones
+	Stop                 // no more comes, and all after A will be offered again
+	End                  // of the stream
+	Picked               // Run, whose frames are numbered, is all that the peer wants up to A
+	Wished               // the patterns of version A are in force
+	Recalled             // Run, whose frames are numbered, has retained values that the peer has asked for
 
 	// Next does these itself, since only a driver may wait for the disk.
 	fetch
@@ -118,8 +125,9 @@ func (o *Outbox) joinPoint() int64 {
 	return o.log.End.Seq
 }
 
-func (p *Place) attach(driver Driver, bell await.Bell) {
-	p.driver, p.bell, p.stall = driver, bell, stall{}
+func (p *Place) attach(driver Driver, bell await.Bell, permit *filter.Sieve) {
+	p.driver, p.bell, p.stall, p.sel.untold = driver, bell, stall{}, false
+	p.setSieves(permit, nil)
 	if p.o.linked++; p.direct() {
 		p.o.pushed = p
 	}
@@ -130,6 +138,8 @@ func (p *Place) attach(driver Driver, bell await.Bell) {
 // detach ends the place's link. What was in flight counts as waiting.
 func (p *Place) detach() {
 	p.rouse()
+	p.glide()
+	p.setSieves(nil, nil)
 	p.flight.Run.Buf.Release()
 	p.driver, p.flight, p.driving = nil, Item{}, false
 	if p.o.linked--; p.o.pushed == p {
@@ -150,8 +160,8 @@ func (p *Place) Next() Item {
 			break
 		}
 	}
-	// One that lacks credit is woken by a receipt, and not by each message.
-	if p.flight.Step == Wait && !p.asleep && p.at == p.o.log.End.Seq && !p.cursor.Off() {
+	// One that lacks credit is woken by a receipt, and a selective one by the router, and not by each message.
+	if p.flight.Step == Wait && !p.asleep && p.at == p.o.log.End.Seq && !p.cursor.Off() && !p.selective() {
 		p.asleep, p.idleAt, p.o.sleepers = true, time.Since(epoch), append(p.o.sleepers, p)
 	} else if p.flight.Step != Wait && p.asleep {
 		p.rouse()
@@ -173,16 +183,20 @@ func (p *Place) rouse() {
 func (p *Place) take() bool {
 	if o := p.o; p.flight.Step == Wait {
 		size := o.log.Size()
-		if p.own != nil && p.cursor.At.Seq >= o.log.Start() {
+		if p.passUnwanted(); p.own != nil && p.cursor.At.Seq >= o.log.Start() {
 			p.seek(p.at) // it has caught up
+			p.passUnwanted()
 		}
 		if len(p.skips) == 0 || p.skipAt(p.at) == nil {
 			p.settled = p.at
 		}
-		if p.track != nil {
-			p.flight = p.nextTracked()
-		} else {
+		switch {
+		case p.track == nil:
 			p.flight = p.nextPlain()
+		case p.selective():
+			p.flight = p.nextSelected()
+		default:
+			p.flight = p.nextTracked()
 		}
 		p.flight.count, p.flight.bytes = int64(p.flight.Run.Count), int64(p.flight.Run.BodyBytes())
 		if o.watch.flushing > 0 || o.watch.waiters > 0 && (o.log.Size() < size || o.log.Lag() < int64(o.cfg.Limit)) {
@@ -216,6 +230,7 @@ func (p *Place) wrote(lost error) {
 // took notes that the peer has taken all up to seq.
 func (p *Place) took(seq int64) {
 	p.taken = seq
+	p.sel.forget(seq)
 	for len(p.skips) > 0 && !p.skips[0].open && p.skips[0].to <= seq {
 		p.skips[0], p.skips = nil, p.skips[1:]
 	}

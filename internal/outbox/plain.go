@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/mangrove-sp/mangrove/internal/await"
+	"github.com/mangrove-sp/mangrove/internal/filter"
 	"github.com/mangrove-sp/mangrove/internal/segment"
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
@@ -30,14 +31,14 @@ type guessing struct {
 }
 
 // Join adds the peer of a plain link. The bell rings whenever Next has news.
-// The caller must call Leave.
-func (o *Outbox) Join(driver Guesser, bell await.Bell) *Place {
+// Unless permit is nil, the peer is sent only what that passes. The caller must call Leave.
+func (o *Outbox) Join(driver Guesser, bell await.Bell, permit *filter.Sieve) *Place {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.forgetFloor()
 	p := o.newcomer(o.joinPoint())
 	p.guess = &guessing{Guesser: driver, broke: o.breaksBefore(p.first, false)}
-	p.attach(driver, bell)
+	p.attach(driver, bell, permit)
 	return p
 }
 
@@ -54,30 +55,48 @@ func (p *Place) nextPlain() (it Item) {
 			it.Step = Break
 			break
 		}
+		if !s.told {
+			p.tell(s)
+		}
 		if it = p.nextValues(s, wire.Head, valuesPerWrite); it.Step == Wait {
 			p.settled = p.at
 		}
 	}
-	var fits func(at segment.Position, size int) bool
 	if o := p.o; o.store != nil && it.Step == Wait {
-		switch stop, n := o.nextBreak(p.guess.broke); {
-		case stop <= p.at:
+		if stop, n := o.nextBreak(p.guess.broke); stop <= p.at {
 			it.Step, o.breaksTaken = Break, max(o.breaksTaken, n)
-		case p.isDry():
+		} else if p.isDry() {
 			it.Step = fetch
-		case n > 0:
-			fits = func(at segment.Position, _ int) bool { return at.Seq < stop }
 		}
 	}
 	if it.Step == Wait {
-		if it.Run = p.log().Read(&p.cursor, fits); it.Run.Count > 0 {
-			it.Step, p.at = Write, p.cursor.At.Seq
-		} else if p.guess.finishing {
+		if it.Run = p.readPlain(); it.Run.Count > 0 {
+			it.Step = Write
+		} else if p.guess.finishing && p.at == p.o.log.End.Seq {
 			it.Step = Finish
 		}
 	}
 	p.took(p.at)
 	return it
+}
+
+func (p *Place) readPlain() (run wire.Run) {
+	stop := p.nextStop()
+	if p.selective() {
+		if run, stop = p.gather(stop, wire.Head, picksPerWrite, wire.MaxSize); stop == 0 {
+			if run.Count == 0 && !p.sel.routed {
+				p.bell.Ring() // it has just left a skip, and has yet to scan
+			}
+			return run
+		}
+	}
+	var fits func(at segment.Position, size int) bool
+	if stop < p.o.log.End.Seq {
+		fits = func(at segment.Position, _ int) bool { return at.Seq < stop }
+	}
+	run = p.log().Read(&p.cursor, fits)
+	p.at = p.cursor.At.Seq
+	return run
 }
 
 // abort releases the lock while it breaks the link.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mangrove-sp/mangrove/internal/filter"
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
 
@@ -74,7 +75,18 @@ type lastValue struct {
 	frame []byte
 }
 
-func (v lastValue) compare(seq int64) int { return cmp.Compare(v.seq, seq) }
+func (v *value) now() lastValue {
+	v.shared = true
+	return lastValue{v.seq, v.frame}
+}
+
+func bySeq(a, b lastValue) int { return cmp.Compare(a.seq, b.seq) }
+
+// cutAt returns the values up to seq, and those that follow.
+func cutAt(values []lastValue, seq int64) (earlier, later []lastValue) {
+	i, _ := slices.BinarySearchFunc(values, lastValue{seq: seq + 1}, bySeq)
+	return values[:i], values[i:]
+}
 
 // hasUpTo reports whether any value is that old. A nil r has none.
 func (r *retained) hasUpTo(seq int64) bool {
@@ -83,17 +95,46 @@ func (r *retained) hasUpTo(seq int64) bool {
 
 // between returns the values after from, up to to, in the order of their
 // publication. A nil r has none.
-func (r *retained) between(from, to int64, largest int) (values []lastValue) {
+func (r *retained) between(from, to int64, largest int) []lastValue {
+	return r.where(from, to, func(v *value) bool { return len(v.frame)-wire.Head <= largest })
+}
+
+// where is between for the values that keep accepts.
+func (r *retained) where(from, to int64, keep func(*value) bool) (values []lastValue) {
 	if r == nil {
 		return nil
 	}
 	for e := r.order.Back(); e != nil && e.Value.(*value).seq > from; e = e.Prev() {
-		if v := e.Value.(*value); v.seq <= to {
-			v.shared, values = true, append(values, lastValue{v.seq, v.frame})
+		if v := e.Value.(*value); v.seq <= to && keep(v) {
+			values = append(values, v.now())
 		}
 	}
 	slices.Reverse(values)
-	return fitting(values, largest)
+	return values
+}
+
+// of is where for some topics, without a look at all the others.
+func (r *retained) of(topics []filter.Pattern, from, to int64, keep func(*value) bool) (values []lastValue) {
+	for i := 0; r != nil && i < len(topics); i++ {
+		if e := r.topics[topics[i].Text]; e != nil {
+			if v := e.Value.(*value); from < v.seq && v.seq <= to && keep(v) {
+				values = append(values, v.now())
+			}
+		}
+	}
+	slices.SortFunc(values, bySeq)
+	return values
+}
+
+// Forget drops the retained values of some topics.
+func (o *Outbox) Forget(topics []string) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, topic := range topics {
+		if e := o.retained.topics[topic]; e != nil {
+			o.retained.forget(e)
+		}
+	}
 }
 
 func fitting(values []lastValue, largest int) []lastValue {

@@ -3,6 +3,8 @@ package outbox
 import (
 	"slices"
 	"sort"
+
+	"github.com/mangrove-sp/mangrove/internal/wire"
 )
 
 // A skip is a stretch of the stream that one peer is not sent, but for the
@@ -11,8 +13,9 @@ type skip struct {
 	from, to int64 // it has the messages after from, up to to
 	why      Why
 	values   []lastValue
-	open     bool // the peer is off the log, and to is how far its books go
-	told     bool // on the present link
+	hidden   []lastValue // the values that the place's sieves don't pass
+	open     bool        // the peer is off the log, and to is how far its books go
+	told     bool        // on the present link
 }
 
 // Why is the reason for a skip. Its numbers are part of the wire format.
@@ -52,20 +55,40 @@ func (p *Place) lifted() *skip {
 
 // after returns the values that follow seq.
 func (s *skip) after(seq int64) []lastValue {
-	i, _ := slices.BinarySearchFunc(s.values, seq+1, lastValue.compare)
-	return s.values[i:]
+	_, later := cutAt(s.values, seq)
+	return later
+}
+
+// tell begins a skip on the present link, whose sieves decide which of the rest of its values are sent.
+func (p *Place) tell(s *skip) {
+	if s.told = true; !p.selective() && len(s.hidden) == 0 {
+		return
+	}
+	var rest, hidden []lastValue
+	s.values, rest = cutAt(s.values, p.at)
+	s.hidden, hidden = cutAt(s.hidden, p.at)
+	if rest = slices.Concat(rest, hidden); len(hidden) > 0 {
+		slices.SortFunc(rest, bySeq)
+	}
+	for _, v := range rest {
+		if p.sel.passes(v.frame[wire.Head:]) {
+			s.values = append(s.values, v)
+		} else {
+			s.hidden = append(s.hidden, v)
+		}
+	}
 }
 
 // carried counts the peer's messages after from, up to to.
 func (p *Place) carried(from, to int64) int64 {
-	n := max(0, to-from)
+	n := max(0, to-from) - p.unwanted(from, to)
 	for _, s := range p.skipsAfter(from) {
 		lo, hi := max(from, s.from), min(to, s.to)
 		if s.open {
 			hi = to
 		}
 		if lo < hi {
-			n -= hi - lo - int64(len(s.after(lo))-len(s.after(hi)))
+			n -= hi - lo - p.unwanted(lo, hi) - int64(len(s.after(lo))-len(s.after(hi)))
 		}
 	}
 	return n
@@ -97,6 +120,7 @@ func (p *Place) seek(seq int64) {
 }
 
 func (p *Place) leaveLog() {
+	p.unpick()
 	if p.log().Lift(&p.cursor); p.own != nil {
 		p.own.Close()
 		p.own, p.o.replaying = nil, p.o.replaying-1
@@ -126,7 +150,9 @@ func (p *Place) lift(why Why, seq int64) (unsent int64) {
 		return s.from >= p.at
 	})
 	if s := p.skipAt(p.at); s != nil {
-		s.to, s.open, s.values = p.at, false, s.values[:len(s.values)-len(s.after(p.at))]
+		s.to, s.open = p.at, false
+		s.values, _ = cutAt(s.values, p.at)
+		s.hidden, _ = cutAt(s.hidden, p.at)
 	}
 	p.skips = append(p.skips, &skip{from: p.at, to: max(p.at, seq), why: why, open: true})
 	if p.leaveLog(); p.track != nil {

@@ -114,7 +114,7 @@ func (p *Place) observe(now time.Time) (still time.Duration, hungry bool) {
 	end := p.o.log.End.Seq
 	if g := p.guess; g != nil {
 		mark, undelivered := g.Progress()
-		pending := undelivered > 0 || p.settled < end || g.finishing
+		pending := undelivered > 0 || !p.written(end) || g.finishing
 		return p.stall.observe(mark, pending, now), !pending && now.After(p.stall.busyUntil)
 	}
 	t := p.track
@@ -133,7 +133,7 @@ func (p *Place) observe(now time.Time) (still time.Duration, hungry bool) {
 func (p *Place) holdsUp(target int64) bool {
 	switch o, t := p.o, p.track; {
 	case t == nil:
-		return p.guess.cut == nil && (p.settled < target || p.guess.finishing)
+		return p.guess.cut == nil && (!p.written(target) || p.guess.finishing)
 	case o.watch.closing:
 		return !p.delivered() || o.cfg.Backlog && o.floor < target
 	case p.lifted() != nil || t.stopped:

@@ -51,16 +51,24 @@ func (o *Outbox) retainBody(body []byte, seq int64) {
 func (o *Outbox) Adopt(run wire.Run) {
 	o.mu.Lock()
 	defer o.unlock()
-	if seq := o.log.End.Seq; o.retained != nil {
+	if at := o.log.End; o.retained != nil || len(o.router.places) > 0 {
 		for body := range run.Bodies() {
-			seq++
-			o.retainBody(body, seq)
+			o.route(at, body)
+			if at = at.Past(body); o.retained != nil {
+				o.retainBody(body, at.Seq)
+			}
 		}
 	}
 	for o.log.Adopt(run); o.log.Lag() >= int64(max(o.cfg.Resume, 1)); {
+		if o.sweep() {
+			continue
+		}
 		for _, p := range o.slowest() {
 			p.replay(p.cursor.At.Seq)
 		}
+	}
+	if len(o.router.places) > 0 {
+		o.routed()
 	}
 	if o.watch.following > 0 {
 		o.moved.Broadcast()

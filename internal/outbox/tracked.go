@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/mangrove-sp/mangrove/internal/await"
+	"github.com/mangrove-sp/mangrove/internal/filter"
 	"github.com/mangrove-sp/mangrove/internal/segment"
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
@@ -18,6 +19,7 @@ type Terms struct {
 	Beats   bool   // its link ends by itself when it is silent
 	Direct  bool   // a write to its link is about as cheap as an append
 	MaxSize int
+	Permit  *filter.Sieve // unless it is nil, the peer is sent only what it passes
 	// Known says that the peer has numbers of this stream, which are these.
 	Known           bool
 	Received, Taken int64
@@ -52,7 +54,10 @@ type tracking struct {
 	started, ended bool
 	credit, spent  int64 // bytes
 	broke, asked   int64
-	crowd          int // how many links there were when it was last told to pace its receipts
+	crowd          int   // how many links there were when it was last told to pace its receipts
+	wished         int64 // the version of its patterns, until that is confirmed
+	recalling      bool
+	recalled       []lastValue // still to be sent
 
 	absence
 }
@@ -90,11 +95,14 @@ func (o *Outbox) Track(p *Place, terms Terms, driver Driver, bell await.Bell) (*
 	*t = tracking{Terms: terms, pin: t.pin, breaks: t.breaks, broke: t.breaks, active: t.active, frozen: t.frozen, stuck: t.stuck, unmet: t.unmet, enrolling: t.enrolling, started: terms.Known}
 	for _, s := range p.skips {
 		if s.told = false; s.why == Joined {
-			s.values = fitting(s.values, terms.MaxSize)
+			s.values, s.hidden = fitting(s.values, terms.MaxSize), fitting(s.hidden, terms.MaxSize)
+		}
+		if !terms.Known { // those that its predecessor has passed are nothing to it
+			_, s.hidden = cutAt(s.hidden, p.at)
 		}
 	}
 	p.owedTo, p.settled = math.MaxInt64, min(p.settled, p.at)
-	p.attach(driver, bell)
+	p.attach(driver, bell, terms.Permit)
 	p.confirm(terms.Received, terms.Taken)
 	return p, nil
 }
@@ -191,14 +199,20 @@ func (p *Place) nextTracked() Item {
 	case !t.started:
 		it := Item{Step: Begin, A: p.at, B: max(p.at, p.first), First: p.first, Breaks: t.breaks, Unmet: t.unmet}
 		if t.started = true; s != nil && s.why == Joined {
-			it.B = s.to - int64(len(s.after(p.at)))
+			it.B = s.to - int64(len(s.after(p.at))+len(s.hidden))
 		}
+		return it
+	case t.wished != 0:
+		it := Item{Step: Wished, A: t.wished}
+		t.wished = 0
 		return it
 	case t.draining && !t.stopped:
 		var kept int64
 		kept, t.offered = p.stop()
 		return Item{Step: Stop, A: kept, More: t.offered}
 	case t.stopped:
+	case t.recalling && !t.ended:
+		return p.nextRecalled()
 	case stop <= p.at:
 		t.broke = n
 		return Item{Step: Break, A: n}
@@ -214,7 +228,7 @@ func (p *Place) nextTracked() Item {
 		if t.spent < t.credit && p.isDry() {
 			return Item{Step: fetch}
 		} else if t.spent < t.credit {
-			return p.nextRun(stop)
+			return p.nextRun()
 		}
 		p.log().Peek(&p.cursor) // lets go of a segment that is finished
 		return Item{Starved: true}
@@ -239,9 +253,10 @@ func (p *Place) nextInSkip(s *skip) (it Item) {
 		}
 		p.repin()
 		return p.nextTracked()
+	case !s.told && t.heardAt.IsZero() && len(s.values)+len(s.hidden) > 0: // its patterns may be on their way
 	case !s.told:
-		s.told = true
-		it = Item{Step: Skip, A: s.to, B: int64(len(s.after(p.at))), Why: s.why}
+		p.tell(s)
+		it = Item{Step: Skip, A: s.to, B: int64(len(s.after(p.at))), Hidden: int64(len(s.hidden)), Why: s.why}
 		if it.B == 0 {
 			p.seek(s.to)
 		}
@@ -255,10 +270,16 @@ func (p *Place) nextInSkip(s *skip) (it Item) {
 
 // nextRun returns as much of the log as the credit, the next break and the next
 // skip allow. Looking at each frame is left for when one of them is near.
-func (p *Place) nextRun(stop int64) Item {
-	o, t := p.o, p.track
-	if later := p.skipsAfter(p.at); len(later) > 0 {
-		stop = min(stop, later[0].from)
+func (p *Place) nextRun() Item {
+	o, t, stop := p.o, p.track, p.nextStop()
+	if p.selective() {
+		var run wire.Run
+		if run, stop = p.gather(stop, wire.NumberedHead, min(t.MaxSize, int(min(t.credit-t.spent, picksPerWrite))), t.MaxSize); run.Count > 0 {
+			t.spent += int64(len(run.Data))
+			return Item{Step: Picked, Run: run, A: p.at}
+		} else if stop == 0 {
+			return Item{}
+		}
 	}
 	log := p.log()
 	from, end := p.cursor.At, log.Peek(&p.cursor)

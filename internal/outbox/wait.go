@@ -32,7 +32,7 @@ func (o *Outbox) present() []*Place { return slices.Collect(maps.Keys(o.places))
 
 // written reports whether the peer's messages up to target have left, or never will.
 func (p *Place) written(target int64) bool {
-	return p.settled >= target || p.away() || p.track != nil && p.lifted() != nil
+	return p.settled >= target || p.sel.routed && p.settled >= p.sel.lastPick() && p.flight.Step == Wait || p.away() || p.track != nil && p.lifted() != nil
 }
 
 // Flush waits until every message appended so far is written or given up.
@@ -48,6 +48,29 @@ func (o *Outbox) flush(ctx context.Context, target int64) error {
 	}, func(p *Place) bool { return p.written(target) })
 	if err == nil {
 		o.flushed = max(o.flushed, target)
+	}
+	return err
+}
+
+// Deliver waits until the peers have received every message appended so far, or
+// never will. Plain links have ended cleanly by then.
+func (o *Outbox) Deliver(ctx context.Context, places []*Place) (err error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	last := o.log.End.Seq
+	o.ask(last)
+	o.watch.flushing++
+	defer func() { o.watch.flushing-- }()
+	for _, p := range places {
+		if p.guess != nil {
+			p.guess.finishing = true
+			p.rouse()
+		}
+	}
+	for _, p := range places {
+		for err == nil && !p.closed && (p.track == nil || p.track.Received < last && !p.away() && p.lifted() == nil) {
+			err = o.await(ctx, last)
+		}
 	}
 	return err
 }

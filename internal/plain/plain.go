@@ -8,8 +8,11 @@ import (
 	"context"
 	"errors"
 	"io"
+	"sync/atomic"
+	"time"
 
 	"github.com/mangrove-sp/mangrove/internal/await"
+	"github.com/mangrove-sp/mangrove/internal/filter"
 	"github.com/mangrove-sp/mangrove/internal/inbox"
 	"github.com/mangrove-sp/mangrove/internal/outbox"
 	"github.com/mangrove-sp/mangrove/internal/wire"
@@ -65,12 +68,30 @@ type Link[P any] struct {
 	Place  *outbox.Place
 	Source *inbox.Source[P]
 	bell   await.Bell
+	heard  atomic.Int64 // Unix nanoseconds
 }
 
-// Join makes the link send what out is given from now on.
-func (l *Link[P]) Join(out *outbox.Outbox) {
+// Read implements wire.Source.
+func (l *Link[P]) Read() (wire.Run, error) {
+	run, err := l.Line.Read()
+	if err == nil {
+		l.heard.Store(time.Now().UnixNano())
+	}
+	return run, err
+}
+
+// LastHeard is when a message last came, or the zero time.
+func (l *Link[P]) LastHeard() (t time.Time) {
+	if heard := l.heard.Load(); heard != 0 {
+		t = time.Unix(0, heard)
+	}
+	return t
+}
+
+// Join makes the link send what out is given from now on, and permit passes.
+func (l *Link[P]) Join(out *outbox.Outbox, permit *filter.Sieve) {
 	l.bell = await.NewBell()
-	l.Place = out.Join(l.Line, l.bell)
+	l.Place = out.Join(l.Line, l.bell, permit)
 }
 
 // Run serves the link, and returns why it broke, or nil after a clean end.

@@ -9,6 +9,11 @@ const minSize, maxSize = 4 << 10, 256 << 10
 // A Position lies between two messages. Seq is the number of the one before it.
 type Position struct{ Bytes, Seq int64 }
 
+// Past returns the next position, given the body of the message between.
+func (p Position) Past(body []byte) Position {
+	return Position{p.Bytes + int64(wire.Head+len(body)), p.Seq + 1}
+}
+
 // A segment is a stretch of whole frames.
 type segment struct {
 	buf           *wire.Buffer
@@ -199,6 +204,26 @@ func (l *Log) Seek(c *Cursor, seq int64) {
 		c.At = l.Locate(seq)
 	}
 	l.move(c, l.find(c.seg, seq))
+}
+
+// Advance is Seek to a later position that is known.
+func (l *Log) Advance(c *Cursor, to Position) {
+	c.At = to
+	l.Peek(c)
+}
+
+// Body returns that of the cursor's next message. It is valid until the cursor moves.
+func (l *Log) Body(c *Cursor) []byte {
+	l.Peek(c)
+	body, _ := wire.Cut(c.seg.data[c.At.Bytes-c.seg.start.Bytes:], wire.Head)
+	return body
+}
+
+// Ahead returns the frames from a position that c has not passed to the end of its segment,
+// with no count and no buffer. They are valid until the cursor moves.
+func (l *Log) Ahead(c *Cursor, from Position) wire.Run {
+	s := l.find(c.seg, from.Seq)
+	return wire.Run{Data: s.data[from.Bytes-s.start.Bytes : l.endOf(s).Bytes-s.start.Bytes], Head: wire.Head}
 }
 
 // Lift takes c off the log.

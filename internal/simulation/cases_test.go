@@ -49,13 +49,13 @@ func (s scene) enter(cfg config) actor {
 	cfg.Network, cfg.Logger, cfg.Format.Raw = h, Link().Logger, true
 	sock, err := socket.New(cfg)
 	if OK(s, err); cfg.Protocol == socket.Sub {
-		sock.Edit(func(set *filter.Set) { set.Add(filter.Pattern{Prefix: true}) })
+		OK(s, sock.Subscribe(s.ctx, []filter.Pattern{{Prefix: true}}, true))
 	}
 	s.Cleanup(func() { _ = sock.Shutdown(s.Context()) }) // the context has ended, so it doesn't wait
 	s.net.mu.Lock()
 	first := len(s.net.listeners) == 0
 	s.net.mu.Unlock()
-	if OK(s, sock.Open(s.ctx, "tcp://10.0.0.1:1", first)); !first {
+	if OK(s, sock.Open(s.ctx, "tcp://10.0.0.1:1", map[bool]socket.Verb{true: socket.Listen, false: socket.Dial}[first])); !first {
 		OK(s, sock.WaitPeers(s.ctx, 1))
 	}
 	return actor{sock, s, h}
@@ -209,7 +209,7 @@ func TestSubscribersThatShareTheWorkLoseNothing(t *testing.T) {
 func TestPublishersOfOneNameBothResume(t *testing.T) {
 	play(t, func(s scene) {
 		sub := s.enter(config{Protocol: socket.Sub, Link: link{MaxPeers: math.MaxInt}})
-		OK(s, sub.Open(s.ctx, "tcp://10.0.0.1:2", true))
+		OK(s, sub.Open(s.ctx, "tcp://10.0.0.1:2", socket.Listen))
 		agent := config{Protocol: socket.Pub, Link: link{Name: "agent"}}
 		pubs := []actor{s.enter(agent), s.enter(agent)}
 		for _, pub := range pubs {

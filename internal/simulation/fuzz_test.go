@@ -23,7 +23,9 @@ import (
 func FuzzFrames(f *testing.F) {
 	for protocol := range byte(3) {
 		f.Add(protocol, []byte("R\x00\x00\x00\xff\x01.R\x02\x01\x00\xff\x03.~\x01\x02\x01R\x02\x02\x00\xff\x09.Q\x00\x00"))
-		f.Add(protocol, []byte("S\x00\x00.dd.K\x09\x01\x01V\x05.B\x01A\x09\x00.~\x00\x00\x00d.T\x02\x01E\x00.Q\x09\x00"))
+		f.Add(protocol, []byte("S\x00\x00.dd.K\x09\x01\x01\x00V\x05.B\x01A\x09\x00.~\x00\x00\x00d.T\x02\x01E\x00.Q\x09\x00"))
+		f.Add(protocol, []byte("W|\x01\x00\x00R\x00\x00\x00\xff\x01..N|\x00\x02\x00\x00.W|\x02\x00\x00."))
+		f.Add(protocol, []byte("S\x00\x00\x00\x00\x00.F\x09\x05.Y\x01C\x00\x01P\x01\x01\x09."))
 		f.Add(protocol, []byte("Z\x01!\x00\x00\x00\x00\x00\x00\x00\x01x"))
 	}
 	f.Fuzz(func(t *testing.T, protocol byte, script []byte) {
@@ -34,13 +36,16 @@ func FuzzFrames(f *testing.F) {
 			var socks [2]*socket.Socket
 			for i, kind := range kinds {
 				cfg := socket.Config{Protocol: kind, Format: filter.Format{Raw: true}, Network: h, Drop: protocol&4 != 0 && kind == socket.Pub}
+				if cfg.AtSource = protocol&8 != 0; protocol&16 != 0 && kind == socket.Pub {
+					cfg.Retain = 1 << 20
+				}
 				cfg.Logger = slog.New(slog.DiscardHandler)
 				s, err := socket.New(cfg)
 				if OK(t, err); kind == socket.Sub {
-					s.Edit(func(set *filter.Set) { set.Add(filter.Pattern{Prefix: true}) })
+					OK(t, s.Subscribe(ctx, []filter.Pattern{{Prefix: true}}, true))
 				}
 				if socks[i] = s; i == 0 || kind != socket.Pair0 { // a pair has room for the stranger alone
-					OK(t, s.Open(ctx, "tcp://10.0.0.1:1", i == 0))
+					OK(t, s.Open(ctx, "tcp://10.0.0.1:1", []socket.Verb{socket.Listen, socket.Dial}[i]))
 				}
 			}
 			from, to := socks[protocol%3%2], socks[1-protocol%3%2]
@@ -99,8 +104,14 @@ func follow(t *testing.T, h *host, protocol uint16, script []byte, send func(n i
 			out = Frame("data")
 		case 'V':
 			out = Control(kind, append(numbers(1), 8, 0)...)
+		case 'F', 'C':
+			out = Control(kind, append(numbers(2), 8, 0)...)
+		case 'R':
+			out = Control(kind, append(numbers(5), 1, 1)...)
+		case 'W', 'N': // the last two numbers make some short patterns
+			out = Control(kind, numbers(map[byte]int{'W': 4, 'N': 5}[kind])...)
 		default:
-			out = Control(kind, numbers(map[byte]int{'R': 5, 'K': 3, 'S': 5, 'B': 1, 'A': 2, 'T': 2, 'E': 1, 'Q': 2}[kind])...)
+			out = Control(kind, numbers(map[byte]int{'P': 3, 'Y': 1, 'K': 4, 'S': 5, 'B': 1, 'A': 2, 'T': 2, 'E': 1, 'Q': 2}[kind])...)
 		}
 		_, _ = c.Write(out) // it may have been dropped
 	}

@@ -37,7 +37,9 @@ func (w *world) check() {
 			if len(r.numbers)+r.missed > 0 {
 				reached[l.slot] = max(reached[l.slot], r.to)
 			}
-			if w.Trouble&^cuts == 0 && w.Subscribers == 1 && w.exact() && !r.unknown && sender.waited && sender.slot < 0 {
+			// A publisher that selects counts only the wanted messages, until it has to skip.
+			counted := w.exact() || (w.Permit || w.AtSource) && (w.Mode == "default" || w.Mode == "backlog")
+			if w.Trouble&^cuts == 0 && w.Subscribers == 1 && counted && !r.unknown && sender.waited && sender.slot < 0 {
 				if s := sender.stats; s.Sent != int64(len(r.numbers)) || s.Dropped+s.Lost != int64(r.missed) {
 					w.t.Errorf("%d arrived and %d were missed, and the sender's books say %+v", len(r.numbers), r.missed, s.Traffic)
 				}

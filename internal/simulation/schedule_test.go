@@ -48,6 +48,8 @@ type schedule struct {
 	Reverse, Named       bool
 	ManualAck, Selective bool
 	UntilClose           bool
+	AtSource, Permit     bool // who applies a selection, besides the subscriber
+	Twice                bool // each dialler has a second way to its peer
 	Subscribers, Streams int
 	Messages, Largest    int
 	SendBuffer, Resume   int
@@ -78,7 +80,7 @@ func newSchedule(d *dice) schedule {
 	s := schedule{
 		Mode:    pick(d, "default", "default", "backlog", "backlog", "drop", "retain", "drop+retain", "pair", "pair"),
 		Trouble: pick(d, 0, cuts, cuts, restarts, cuts|freezes, cuts|restarts, restarts|kills, cuts|freezes|restarts|kills, cuts|freezes|restarts|kills),
-		Reverse: d.oneIn(2), Named: d.oneIn(3), ManualAck: d.oneIn(4), Selective: d.oneIn(4),
+		Reverse: d.oneIn(2), Named: d.oneIn(3), ManualAck: d.oneIn(4), Selective: d.oneIn(3),
 		Subscribers: pick(d, 1, 1, 2, 3), Streams: 1, Messages: pick(d, 0, 3, 40, 40, 200), Largest: pick(d, 16, 16, 3000, 3000, 60_000, 60_000),
 		SendBuffer: pick(d, 0, 5000, 100_000), Resume: pick(d, 0, 5000, 300_000),
 	}
@@ -89,6 +91,7 @@ func newSchedule(d *dice) schedule {
 		s.Subscribers, s.ManualAck, s.Selective = 1, false, false
 	}
 	s.UntilClose = s.Mode != "pair" && s.Streams == 1 && d.oneIn(2)
+	s.AtSource, s.Permit, s.Twice = s.Mode != "pair" && (s.Selective || d.oneIn(4)) && !d.oneIn(3), s.Selective && d.oneIn(3), s.Mode != "pair" && d.oneIn(5)
 	return s
 }
 

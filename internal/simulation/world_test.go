@@ -131,14 +131,16 @@ func (w *world) spawn(slot int, d *dice) *life {
 			cfg.Retain = 1 << 20
 		}
 	}
+	if cfg.AtSource = w.AtSource && slot >= 0; w.Permit && slot < 0 {
+		cfg.Permit = func(*transport.Peer) []string { return []string{"a"} }
+	}
 	var err error
 	l.sock, err = socket.New(cfg)
 	testkit.OK(w.t, err)
 	l.stream = l.sock.Stream()
 	if cfg.Protocol == socket.Sub {
-		l.sock.Edit(func(set *filter.Set) {
-			set.Add(filter.Pattern{Text: map[bool]string{true: "a"}[w.Selective], Prefix: true})
-		})
+		pattern := filter.Pattern{Text: map[bool]string{true: "a"}[w.Selective && !w.Permit], Prefix: true}
+		testkit.OK(w.t, l.sock.Subscribe(w.ctx, []filter.Pattern{pattern}, true))
 	}
 	w.mu.Lock()
 	l.id, w.lives = len(w.lives), append(w.lives, l)
@@ -147,7 +149,11 @@ func (w *world) spawn(slot int, d *dice) *life {
 	for other := range w.Subscribers {
 		if slot == other || slot < 0 && (w.Reverse || other == 0) {
 			port := map[bool]int{true: other}[w.Reverse] + 1
-			testkit.OK(w.t, l.sock.Open(w.ctx, fmt.Sprint("tcp://10.0.0.1:", port), w.Reverse == (slot >= 0)))
+			verb := map[bool]socket.Verb{true: socket.Listen, false: socket.Dial}[w.Reverse == (slot >= 0)]
+			testkit.OK(w.t, l.sock.Open(w.ctx, fmt.Sprint("tcp://10.0.0.1:", port), verb))
+			if w.Twice && verb == socket.Dial { // the same listener, by another URL
+				testkit.OK(w.t, l.sock.Open(w.ctx, fmt.Sprint("tcp4://10.0.0.1:", port), verb))
+			}
 		}
 	}
 	return l

@@ -24,15 +24,19 @@ func (s *Socket) part(l *link, cause error) {
 	if parked {
 		s.watchSilent(x, l.kernel)
 	}
+	removed := l.port.entry.removed && !l.moved
 	switch {
 	case l.tracked == nil:
 		x.place = nil
 		s.endSource(x, cause)
+	case removed && s.hasPlace(x):
+		s.keep(x)
+		s.conclude(x, nil)
 	case errors.Is(cause, track.ErrBye) && x.account.Stored() && s.ctx.Err() == nil: // the next life goes on from here
 		if s.keep(x); x.expected {
 			s.awaitReturn(x, errHandedOver)
 		}
-	case errors.Is(cause, track.ErrBye), errors.Is(cause, track.ErrLeft) && s.ctx.Err() != nil:
+	case errors.Is(cause, track.ErrBye), errors.Is(cause, track.ErrLeft) && (s.ctx.Err() != nil || removed):
 		if x.place != nil {
 			x.place.Left(outbox.ErrPeerLeft)
 		}
@@ -168,7 +172,7 @@ var errCrowdedOut = errors.New("the sender was away, and others needed its place
 
 // trimKept makes peers that are away give way to those that are here.
 func (s *Socket) trimKept() {
-	for s.kept.Len() > 0 && (s.kept.Len()+len(s.links)-1)/max(len(s.addrs), 1) >= s.cfg.MaxPeers {
+	for s.kept.Len() > 0 && (s.kept.Len()+len(s.links)-1)/max(len(s.entries), 1) >= s.cfg.MaxPeers {
 		x := s.kept.Front().Value.(*Session)
 		s.conclude(x, errCrowdedOut)
 		s.forget(x)

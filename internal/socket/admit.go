@@ -1,8 +1,13 @@
 package socket
 
 import (
+	"crypto/sha256"
+	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
+	"time"
 
 	"github.com/mangrove-sp/mangrove/internal/endpoint"
 	"github.com/mangrove-sp/mangrove/internal/outbox"
@@ -46,44 +51,101 @@ func (s *Socket) Vet(peer *endpoint.Peer) error {
 }
 
 // Introduce implements endpoint.Owner.
-func (s *Socket) Introduce(stream wire.Stream, peer *endpoint.Peer, limit int, token track.ID, seat func(track.Hello) error) (a track.Agreement, err error) {
-	ours := track.Hello{Stream: s.id, Token: token, Name: s.cfg.Name, Patience: s.cfg.StallTimeout, MaxSize: limit}
+func (s *Socket) Introduce(stream wire.Stream, peer *endpoint.Peer, limit int, seat func(track.Hello) error) (a track.Agreement, err error) {
+	ours := track.Hello{Stream: s.id, Name: s.cfg.Name, Patience: s.cfg.StallTimeout, MaxSize: limit, Retains: s.cfg.Retain > 0}
 	if s.store != nil {
 		ours.Lives = s.store.Show()
 	}
-	admit := func(theirs track.Hello) (join track.Join, err error) {
+	vet := func(theirs track.Hello) (key, error) {
 		peer.Name, peer.Stream = theirs.Name, theirs.Stream.String()
-		if err := s.Vet(peer); err != nil {
-			return join, err
-		}
-		k := keyOf((*transport.Peer)(peer), theirs)
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		// A dialler's last link has ended, so its position stands still.
-		if x := s.sessions[k]; seat != nil || x == nil || x.source == nil || x.link != nil {
-			join.Start = s.cfg.Start
-		} else if fresh, forked := x.account.Forked(theirs.Lives); forked {
-			join = fresh.Join()
-		} else {
-			join = track.JoinOf(&x.account, x.source)
-		}
-		return join, s.admits(k, theirs.Name)
+		return keyOf((*transport.Peer)(peer), theirs), s.Vet(peer)
 	}
 	if seat == nil {
-		a, err = track.Call(stream, ours, admit)
+		a, err = track.Call(stream, ours, func(theirs track.Hello) (token track.ID, join track.Join, err error) {
+			k, err := vet(theirs)
+			if err == nil {
+				k.token = s.tokenFor(k)
+				join, err = s.claim(k, theirs, stream)
+			}
+			return k.token, join, err
+		})
 	} else {
 		a, err = track.Answer(stream, ours, func(theirs track.Hello) error {
-			if _, err := admit(theirs); err != nil {
+			k, err := vet(theirs)
+			if err == nil {
+				s.mu.Lock()
+				_, err = s.admits(k, theirs.Name, false)
+				s.mu.Unlock()
+			}
+			if err != nil {
 				return err
 			}
 			return seat(theirs)
 		})
 	}
-	if err == nil && s.store != nil && !a.Known && a.Start.Kind != outbox.Now {
+	if errors.Is(err, track.ErrTwin) {
+		s.noteTwin(a.Hello.Stream)
+	} else if err == nil && s.store != nil && !a.Known && a.Start.Kind != outbox.Now {
 		_ = s.front.Flush(s.ctx) // so that all which was published counts; closing has done that already
 		a.Start, err = s.out.Resolve(a.Start)
 	}
 	return a, err
+}
+
+func (s *Socket) noteTwin(stream track.ID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for k, x := range s.sessions {
+		if k.stream == stream {
+			x.twinAt = time.Now()
+		}
+	}
+}
+
+// tokenFor returns the secret by which all of the socket's diallers resume with one peer.
+// No other peer learns it, and it lasts as long as the socket's stream.
+func (s *Socket) tokenFor(k key) track.ID {
+	sum := sha256.Sum256(slices.Concat(s.secret, k.stream[:], []byte(k.owner)))
+	return track.ID(sum[:])
+}
+
+// claim admits a dialler, and keeps the others from its peer, so that the position which
+// it returns stands still until the link starts.
+func (s *Socket) claim(k key, theirs track.Hello, stream wire.Stream) (track.Join, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	maps.DeleteFunc(s.claims, func(_ track.ID, other wire.Stream) bool { return other.HungUp() })
+	x, err := s.admits(k, theirs.Name, true)
+	if err == nil && s.claims[k.stream] != nil {
+		err = track.ErrTwin
+	}
+	if err != nil {
+		return track.Join{}, err
+	}
+	if s.claims[k.stream] = stream; x == nil || x.source == nil {
+		return track.Join{Start: s.cfg.Start}, nil
+	} else if fresh, forked := x.account.Forked(theirs.Lives); forked {
+		return fresh.Join(0, 0, 0), nil
+	}
+	return x.account.Join(x.source.Position()), nil
+}
+
+// sessionOf returns the session that has to do with a tracked peer. A subscriber has one for
+// each stream, by whichever way that comes, unless two certificates say that they differ.
+func (s *Socket) sessionOf(k key) (found *Session) {
+	if x := s.sessions[k]; s.out != nil || x != nil && x.link != nil {
+		return x
+	}
+	for other, x := range s.sessions {
+		switch compatible := other.owner == k.owner || other.owner == ""; {
+		case other.stream != k.stream:
+		case x.link != nil && (compatible || k.owner == ""):
+			return x
+		case compatible && (found == nil || x.since.After(found.since)): // never one whose Peer has a certificate that this one lacks
+			found = x
+		}
+	}
+	return found
 }
 
 // rival returns the session whose place a tracked peer with this name would take.
@@ -98,8 +160,8 @@ func (s *Socket) rival(k key, name string) *Session {
 }
 
 // predecessor returns the link that must end before a tracked peer's new one starts.
-func (s *Socket) predecessor(k key, name string) *link {
-	if session := s.sessions[k]; session != nil && session.link != nil {
+func (s *Socket) predecessor(k key, name string, dialled bool) *link {
+	if session := s.sessions[k]; session != nil && session.link != nil && !dialled {
 		return session.link
 	}
 	if rival := s.rival(k, name); rival != nil && rival.link != nil && rival.link.tracked != nil && rival.link.stream.HungUp() {
@@ -108,12 +170,22 @@ func (s *Socket) predecessor(k key, name string) *link {
 	return nil
 }
 
-// admits returns why a tracked peer can't have a link now.
-func (s *Socket) admits(k key, name string) error {
-	rival := s.rival(k, name)
-	switch session := s.sessions[k]; {
-	case s.over && (session == nil || session.link == nil && !session.awaited):
-		return errClosing
+// admits returns the session that a tracked peer resumes, if any, or why it can't have a link now.
+// A dialler comes with the same token again only when it has given its last link up.
+func (s *Socket) admits(k key, name string, dialled bool) (*Session, error) {
+	x := s.sessionOf(k)
+	switch {
+	case s.over && (x == nil || x.link == nil && !x.awaited):
+		return nil, errClosing
+	case x != nil && x.link != nil && (dialled || x.key != k):
+		return nil, track.ErrTwin
+	}
+	return x, s.yields(s.rival(k, name), k, name)
+}
+
+// yields returns why a rival keeps its place, if it does.
+func (s *Socket) yields(rival *Session, k key, name string) error {
+	switch {
 	case rival == nil:
 		return nil
 	case s.isPair() && s.cfg.UntilClose:
@@ -126,6 +198,8 @@ func (s *Socket) admits(k key, name string) error {
 		return nil
 	case s.isPair():
 		return endpoint.ErrHasPeer
+	case rival.key.stream == k.stream:
+		return track.ErrTwin
 	}
 	return track.Reason(fmt.Sprintf("a subscriber named %q is connected already", name))
 }

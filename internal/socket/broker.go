@@ -18,40 +18,41 @@ import (
 // sockets' own, just as on the network.
 var broker = struct {
 	sync.Mutex
-	members map[string]map[*Socket]struct{}
-}{members: map[string]map[*Socket]struct{}{}}
+	members map[string]map[*port]struct{}
+}{members: map[string]map[*port]struct{}{}}
 
-func (s *Socket) joinBroker(url string) {
-	var others []*Socket
+func (p *port) joinBroker() {
+	var others []*port
+	url := p.entry.url
 	broker.Lock()
 	if broker.members[url] == nil {
-		broker.members[url] = map[*Socket]struct{}{}
+		broker.members[url] = map[*port]struct{}{}
 	}
 	for other := range broker.members[url] {
 		others = append(others, other)
 	}
-	broker.members[url][s] = struct{}{}
+	broker.members[url][p] = struct{}{}
 	broker.Unlock()
-	context.AfterFunc(s.ctx, func() {
+	context.AfterFunc(p.ctx, func() {
 		broker.Lock()
 		defer broker.Unlock()
-		if delete(broker.members[url], s); len(broker.members[url]) == 0 {
+		if delete(broker.members[url], p); len(broker.members[url]) == 0 {
 			delete(broker.members, url)
 		}
 	})
 
 	for _, other := range others {
-		if s.cfg.Protocol == Pub && other.cfg.Protocol == Sub {
-			introduce(s, other, url)
-		} else if s.cfg.Protocol == Sub && other.cfg.Protocol == Pub {
-			introduce(other, s, url)
+		if p.cfg.Protocol == Pub && other.cfg.Protocol == Sub {
+			introduce(p, other, url)
+		} else if p.cfg.Protocol == Sub && other.cfg.Protocol == Pub {
+			introduce(other, p, url)
 		}
 	}
 }
 
 // introduce links two sockets now if both agree, and tries again after a
 // refusal or whenever the link ends.
-func introduce(pub, sub *Socket, url string) {
+func introduce(pub, sub *port, url string) {
 	if pub.ctx.Err() != nil || sub.ctx.Err() != nil {
 		return
 	}
@@ -71,11 +72,11 @@ func introduce(pub, sub *Socket, url string) {
 	}()
 }
 
-func meetPlainly(pub, sub *Socket, url string) (from, to *link) {
+func meetPlainly(pub, sub *port, url string) (from, to *link) {
 	there, back := conduit.New(0, sub.cfg.MaxSize)
 	from = plainLink(plain.Direct{Stream: there}, &transport.Peer{Addr: url}, url)
 	to = plainLink(plain.Direct{Stream: back}, &transport.Peer{Addr: url}, url)
-	for s, l := range map[*Socket]*link{pub: from, sub: to} {
+	for s, l := range map[*port]*link{pub: from, sub: to} {
 		if err := s.Vet((*endpoint.Peer)(l.peer)); err != nil {
 			s.Failed(url, url, true, err)
 			return nil, nil
@@ -86,11 +87,11 @@ func meetPlainly(pub, sub *Socket, url string) (from, to *link) {
 	return from, to
 }
 
-// meetTracked has the subscriber dial. Its token differs from name to name.
-func meetTracked(pub, sub *Socket, url string) (from, to *link) {
-	shake := func(s *Socket, end *conduit.End, token track.ID, seat func(track.Hello) error) *link {
+// meetTracked has the subscriber dial.
+func meetTracked(pub, sub *port, url string) (from, to *link) {
+	shake := func(s *port, end *conduit.End, seat func(track.Hello) error) *link {
 		peer := &endpoint.Peer{Addr: url}
-		a, err := s.Introduce(end, peer, s.cfg.MaxSize, token, seat)
+		a, err := s.Introduce(end, peer, s.cfg.MaxSize, seat)
 		if err != nil {
 			end.Close(nil)
 			s.Failed(url, url, true, err)
@@ -103,7 +104,7 @@ func meetTracked(pub, sub *Socket, url string) (from, to *link) {
 	}
 	there, back := conduit.New(math.MaxInt, math.MaxInt)
 	answered := make(chan *link)
-	go func() { answered <- shake(pub, there, track.ID{}, func(track.Hello) error { return nil }) }()
-	to = shake(sub, back, tokenOf(sub.id[:], url), nil)
+	go func() { answered <- shake(pub, there, func(track.Hello) error { return nil }) }()
+	to = shake(sub, back, nil)
 	return <-answered, to
 }

@@ -70,9 +70,7 @@ func (s *Socket) close(ctx context.Context) {
 		s.in.Close(ErrClosed, true)
 	}
 	s.sayBye(ctx, links, final)
-	// mangos deadlocks if it closes a pipe that it is just adding.
 	s.busy.Wait()
-	_ = s.mangos.Close() // its only error would be our protocol's
 	s.mu.Lock()
 	for s.kept.Len() > 0 {
 		s.forget(s.kept.Front().Value.(*Session))

@@ -9,6 +9,7 @@ import (
 	"go.nanomsg.org/mangos/v3"
 
 	"github.com/mangrove-sp/mangrove/internal/await"
+	"github.com/mangrove-sp/mangrove/internal/filter"
 	"github.com/mangrove-sp/mangrove/internal/netconn"
 	"github.com/mangrove-sp/mangrove/internal/outbox"
 	"github.com/mangrove-sp/mangrove/internal/plain"
@@ -25,7 +26,7 @@ type link struct {
 	peer     *transport.Peer
 	pipe     mangos.Pipe // nil unless mangos made the link
 	endpoint string
-	key      string // of the endpoint, if that differs from what is shown of it
+	port     *port
 	stream   interface {
 		wire.Source
 		Close(cause error)
@@ -35,6 +36,8 @@ type link struct {
 	kernel  *netconn.Conn // a tracked link's, if it has one
 	direct  bool          // its stream is memory, so a write takes no system call
 	ahead   int
+	permit  *filter.Sieve // nil if the peer may see all
+	moved   bool          // it was ended so that its peer resumes through another endpoint
 
 	session *Session
 	place   *outbox.Place
@@ -58,19 +61,17 @@ func (l *link) dialer() mangos.Dialer {
 	return l.pipe.Dialer()
 }
 
-// Attach adds a plain link that mangos didn't make, read ahead by so many bytes.
-func (s *Socket) Attach(stream wire.Stream, endpoint string, ahead int) {
-	s.addAddr(endpoint)
-	l := plainLink(plain.Direct{Stream: stream}, &transport.Peer{Addr: endpoint}, endpoint)
-	l.ahead = ahead
-	s.attach(l)
-}
-
 var errReplaced = errors.New("the peer has made a new link")
 
 // attach starts to serve a link, or closes it if the socket has no use for it.
 // Either way l.done is closed in the end.
-func (s *Socket) attach(l *link) {
+func (p *port) attach(l *link) {
+	s := p.Socket
+	l.port = p
+	if err := s.permit(l); err != nil {
+		go l.refuse(err)
+		return
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var turn chan struct{}
@@ -85,7 +86,7 @@ func (s *Socket) attach(l *link) {
 // startAfter waits for turn, and for the end of a link that l replaces.
 func (s *Socket) startAfter(l *link, turn chan struct{}) {
 	if l.tracked != nil {
-		if old := s.predecessor(keyOf(l.peer, l.tracked.Hello), l.peer.Name); old != nil {
+		if old := s.predecessor(keyOf(l.peer, l.tracked.Hello), l.peer.Name, l.tracked.Dialled); old != nil {
 			go old.stream.Close(errReplaced)
 			turn = old.done
 		}
@@ -104,36 +105,49 @@ func (s *Socket) startAfter(l *link, turn chan struct{}) {
 		}
 	}
 	if err := s.start(l); err != nil {
-		go func() { // mangos holds the pipe's lock during AddPipe
-			if t := l.tracked; t != nil && t.Dialled && errors.Is(err, errClosing) {
-				track.Withdraw(t.Stream)
-			} else if t != nil {
-				track.Refuse(l.tracked.Stream, err)
-				s.Failed(l.endpoint, l.peer.Addr, l.dialer() != nil, err)
-			}
-			l.close()
-		}()
+		go l.refuse(err) // mangos holds the pipe's lock during AddPipe
 	}
 }
 
+func (l *link) refuse(cause error) {
+	t, closing := l.tracked, errors.Is(cause, errClosing)
+	switch {
+	case t == nil:
+	case t.Dialled && (closing || errors.Is(cause, track.ErrTwin)):
+		track.Withdraw(t.Stream)
+	default:
+		track.Refuse(t.Stream, cause)
+	}
+	if !closing {
+		l.port.Failed(l.endpoint, l.peer.Addr, l.dialer() != nil, cause)
+	}
+	l.close()
+}
+
 func (s *Socket) start(l *link) error {
-	if s.ctx.Err() != nil {
+	p := l.port
+	if t := l.tracked; t != nil && t.Dialled {
+		if s.claims[t.Hello.Stream] != t.Stream { // it had hung up, so another dialler was let through
+			return track.ErrTwin
+		}
+		delete(s.claims, t.Hello.Stream)
+	}
+	if p.ctx.Err() != nil {
 		return errClosing
 	}
 	if err := s.join(l); err != nil {
 		return err
 	}
-	key := cmp.Or(l.key, l.endpoint)
-	if before, dialled := s.dialled[key]; dialled {
-		if s.dialled[key] = true; before && l.pipe != nil {
-			s.reconnects++
-		}
+	if p.had && !p.entry.listens && l.pipe != nil {
+		s.reconnects++
 	}
+	p.tried, p.had, p.standby = true, true, false
+	p.linked++
 	s.joined++
 	l.number, s.links[l] = s.joined, struct{}{}
 	s.trimKept()
 	s.changed.Broadcast()
-	s.busy.Go(func() { s.serve(l) })
+	p.busy.Go(func() { s.serve(l) })
 	return nil
 }
 
@@ -155,25 +169,30 @@ func (s *Socket) serve(l *link) {
 	} else {
 		cause = l.plain.Run()
 	}
-	if s.detach(l, cause); errors.Is(cause, track.ErrBye) || errors.Is(cause, track.ErrLeft) {
-		cause = nil
-	}
+	cause = s.detach(l, cause)
 	s.report.disconnect(transport.Event{Kind: transport.Disconnected, Endpoint: l.endpoint, Peer: l.peer, Err: cause}, s.in != nil && l.plain != nil)
 }
 
-func (s *Socket) detach(l *link, cause error) {
+// detach returns the cause, or nil if it is no trouble.
+func (s *Socket) detach(l *link, cause error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.links, l)
 	s.part(l, cause)
 	s.trimKept()
+	l.port.linked--
 	s.review()
+	if cause == nil || errors.Is(cause, track.ErrBye) || errors.Is(cause, track.ErrLeft) {
+		return nil
+	}
+	l.port.entry.err = notEOF(cause)
+	return cause
 }
 
 // review ends the stream under UntilClose once no more is expected, and then
 // stops dialling and listening once no peer can need to come back.
 func (s *Socket) review() {
-	if s.cfg.UntilClose && !s.over && s.expected == 0 && !slices.Contains(slices.Collect(maps.Values(s.dialled)), false) {
+	if s.cfg.UntilClose && !s.over && s.expected == 0 && s.joined > 0 && !slices.ContainsFunc(s.entries, (*entry).unreached) {
 		s.over = true
 		if s.out != nil {
 			for _, session := range s.sessions {

@@ -14,9 +14,9 @@ import (
 	"github.com/mangrove-sp/mangrove/transport"
 )
 
-// protocol is a Socket as mangos sees it: something that takes pipes. Messages
+// protocol is a port as mangos sees it: something that takes pipes. Messages
 // and options never pass through mangos.
-type protocol struct{ s *Socket }
+type protocol struct{ s *port }
 
 func (p protocol) Info() mangos.ProtocolInfo { return p.s.cfg.Protocol }
 
@@ -24,9 +24,8 @@ func (p protocol) Info() mangos.ProtocolInfo { return p.s.cfg.Protocol }
 func (p protocol) AddPipe(pp mangos.ProtocolPipe) error {
 	pipe := pp.(mangos.Pipe)
 	s, url := p.s, strings.TrimPrefix(pipe.Address(), endpoint.Scheme)
-	key := url
 	if addr, err := address.Parse(url); err == nil {
-		url, key = addr.String(), addr.Key()
+		url = addr.String()
 	}
 	var l *link
 	option, _ := pipe.GetOption(endpoint.OptionArrival)
@@ -42,8 +41,11 @@ func (p protocol) AddPipe(pp mangos.ProtocolPipe) error {
 		l = s.trackedLink(a.Stream, *a.Agreement, (*transport.Peer)(a.Peer), url, a.Limit)
 		l.kernel, l.direct = a.Kernel, a.Conn == nil
 	}
-	l.pipe, l.key = pipe, key
-	s.attach(l)
+	if l.pipe = pipe; s.cfg.Permit != nil {
+		go s.attach(l) // so that a slow one doesn't hold up the listener
+	} else {
+		s.attach(l)
+	}
 	return nil
 }
 

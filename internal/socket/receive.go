@@ -7,6 +7,7 @@ import (
 
 	"github.com/mangrove-sp/mangrove/internal/filter"
 	"github.com/mangrove-sp/mangrove/internal/inbox"
+	"github.com/mangrove-sp/mangrove/internal/track"
 	"github.com/mangrove-sp/mangrove/transport"
 )
 
@@ -60,8 +61,28 @@ func Finished(err error) bool { return errors.Is(err, io.EOF) }
 // Final reports whether an iterator ends after yielding err.
 func Final(err error) bool { return !errors.Is(err, transport.ErrGap) }
 
-// Edit runs f on the patterns.
-func (s *Socket) Edit(f func(*filter.Set)) { s.in.Edit(f) }
+// Subscribe adds patterns or, without add, removes them. It returns once the publishers
+// that filter for this socket have the change, which stands even if ctx ends first.
+func (s *Socket) Subscribe(ctx context.Context, patterns []filter.Pattern, add bool) error {
+	s.mu.Lock()
+	var views []*track.View[*Session]
+	for _, x := range s.sessions {
+		if x.view != nil {
+			views = append(views, x.view)
+		}
+	}
+	version, err := s.wishes.Change(patterns, add, views)
+	if s.mu.Unlock(); err != nil {
+		return err
+	}
+	return s.wishes.Await(ctx, version, views)
+}
+
+// Has reports whether a pattern is subscribed.
+func (s *Socket) Has(p filter.Pattern) (has bool) {
+	s.in.Edit(func(set *filter.Set) { has = set.Has(p) })
+	return has
+}
 
 // FirstUnwanted returns the start of the first body that was filtered out.
 func (s *Socket) FirstUnwanted() []byte { return s.in.FirstUnwanted() }

@@ -62,10 +62,17 @@ func (r *reporter) failure(e transport.Event, dialled bool) {
 	r.emit(e, notice.AttemptFailed, true)
 }
 
+// recovered says that an endpoint's last failure no longer explains a wait.
+func (r *reporter) recovered(endpoint string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.attempts, endpoint)
+}
+
 // connect ends a dialler's episodes. A listener's may well be another peer's.
 func (r *reporter) connect(e transport.Event, dialled bool) {
+	r.recovered(e.Endpoint)
 	r.mu.Lock()
-	delete(r.attempts, e.Endpoint)
 	maps.DeleteFunc(r.episodes, func(ep episode, _ time.Time) bool {
 		return dialled && ep.what == notice.AttemptFailed && ep.endpoint == e.Endpoint
 	})

@@ -88,6 +88,20 @@ func (s *Socket) wait(ctx context.Context, until func(context.Context) error, ta
 	return s.takeLoss(taken)
 }
 
+// Forget drops retained values, as of all that was accepted so far.
+func (s *Socket) Forget(ctx context.Context, topics []string) error {
+	if s.Closing() {
+		return ErrClosed
+	}
+	if err := cmp.Or(ctx.Err(), s.synced(ctx)); err != nil {
+		return err
+	}
+	if s.out.Forget(topics); s.store != nil {
+		return s.store.SaveValues()
+	}
+	return nil
+}
+
 // EndStream accepts no more, and lets each tracked peer see the end without
 // waiting for the others, as it would at Close. With continued, it is told that
 // a successor will go on.

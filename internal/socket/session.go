@@ -29,6 +29,9 @@ type Session struct {
 
 	place      *outbox.Place
 	account    track.Account // its link's, while it has one
+	view       *track.View[*Session]
+	entry      *entry    // of its latest link
+	twinAt     time.Time // when a second link to its peer was last turned down
 	key        key
 	lineage    lineage
 	link       *link
@@ -49,16 +52,17 @@ func (x *Session) Pipe() mangos.Pipe { return *x.pipe.Load() }
 // one dialler of a subscriber reaches, or those of one name.
 type lineage struct {
 	pair   bool
+	port   *port
 	dialer mangos.Dialer
 	name   string
 }
 
-func (s *Socket) lineageOf(dialer mangos.Dialer, name string) lineage {
+func (s *Socket) lineageOf(l *link, name string) lineage {
 	switch {
 	case s.isPair():
 		return lineage{pair: true}
-	case s.in != nil && dialer != nil:
-		return lineage{dialer: dialer}
+	case s.in != nil && l.dialer() != nil:
+		return lineage{port: l.port, dialer: l.dialer()}
 	}
 	return lineage{name: name}
 }
@@ -76,16 +80,18 @@ var (
 
 // join gives a link its session: a new one, or the one that it resumes.
 func (s *Socket) join(l *link) error {
-	x := &Session{Peer: l.peer, endpoint: l.endpoint, lineage: s.lineageOf(l.dialer(), l.peer.Name)}
+	x := &Session{Peer: l.peer, endpoint: l.endpoint, lineage: s.lineageOf(l, l.peer.Name)}
 	x.account.Start = s.cfg.Start
 	resumed := false
 	if l.tracked != nil {
 		x.key = keyOf(l.peer, l.tracked.Hello)
-		if err := s.admits(x.key, l.peer.Name); err != nil {
+		old, err := s.admits(x.key, l.peer.Name, l.tracked.Dialled)
+		if err != nil {
 			return err
 		}
-		if old := s.sessions[x.key]; old != nil && !s.replaceFork(old, x, l.tracked.Lives) {
-			x, resumed = old, true
+		if old != nil && !s.replaceFork(old, x, l.tracked.Lives) {
+			delete(s.sessions, old.key)
+			old.key, old.lineage, x, resumed = x.key, x.lineage, old, true
 		}
 	} else if s.over {
 		return errClosing
@@ -105,7 +111,8 @@ func (s *Socket) join(l *link) error {
 		s.sequel = track.Complete
 	}
 	if s.in != nil && !resumed {
-		x.account.FromStart = elder != nil && !s.isPair() && x.account.Start.Kind == outbox.Now
+		placed := s.cfg.Name != "" && l.tracked != nil && len(l.tracked.Lives) > 0 // its store may know the name
+		x.account.FromStart = (elder != nil || l.port.late && !placed) && !s.isPair() && x.account.Start.Kind == outbox.Now
 		s.addSource(l, x)
 	}
 	if s.out == nil && l.tracked != nil && len(l.tracked.Lives) > 0 {
@@ -115,7 +122,7 @@ func (s *Socket) join(l *link) error {
 		s.last[x.lineage] = x
 	}
 	s.unkeep(x)
-	x.link, l.session, l.peer, l.place = l, x, x.Peer, x.place
+	x.link, x.entry, l.session, l.peer, l.place = l, l.port.entry, x, x.Peer, x.place
 	x.pipe.Store(&l.pipe)
 	if s.in != nil && (!x.account.Ended || s.isPair()) && !s.draining {
 		mark(&x.expected, true, &s.expected)
@@ -149,23 +156,10 @@ func (s *Socket) replaceFork(old, fresh *Session, lives []store.Life) bool {
 
 // followStore readies the session for a link to a stored stream, which goes on even if it has ended.
 func (s *Socket) followStore(x *Session, t *track.Link[*Session]) {
-	switch a := &x.account; {
-	case a.Known || a.Start.Kind != outbox.Now:
-	case a.Stored(): // the sender may have died before it told us our place
+	if a := &x.account; !a.Known && a.Start.Kind == outbox.Now && a.Stored() { // the sender may have died before it told us our place
 		a.FromStart = a.FromStart || !slices.Equal(a.Lives, t.Lives) && s.cfg.Name == ""
-	case !t.Dialled && s.knows(x.key.stream): // it has lost its token, since it dials us by another URL
-		a.Start.Kind = outbox.Unbroken
 	}
 	x.account.Lives, x.account.Ended, x.complete, x.handedOver = t.Lives, false, false, false
-}
-
-func (s *Socket) knows(stream track.ID) bool {
-	for e := s.kept.Front(); e != nil; e = e.Next() {
-		if e.Value.(*Session).key.stream == stream {
-			return true
-		}
-	}
-	return false
 }
 
 // joinOutbox finds the peer's place. A successor inherits its elder's if they
@@ -182,7 +176,7 @@ func (s *Socket) joinOutbox(l *link, x, elder *Session) (err error) {
 		if s.cfg.Standby && l.stream.HungUp() { // it has left while it waited
 			return nil
 		}
-		l.plain.Join(s.out)
+		l.plain.Join(s.out, l.permit)
 		x.place = l.plain.Place
 		return nil
 	}
@@ -192,7 +186,7 @@ func (s *Socket) joinOutbox(l *link, x, elder *Session) (err error) {
 	}
 	_, near := local.Load(t.Hello.Stream)
 	place, err = s.out.Track(place, outbox.Terms{
-		Name: l.peer.Name, Local: near && s.cfg.Network == nil, Beats: l.kernel != nil, Direct: l.direct, MaxSize: t.Hello.MaxSize,
+		Name: l.peer.Name, Local: near && s.cfg.Network == nil, Beats: l.kernel != nil, Direct: l.direct, MaxSize: t.Hello.MaxSize, Permit: l.permit,
 		Known: t.Known, Received: t.Received, Taken: t.Taken, Breaks: t.Breaks, First: t.First, Start: t.Start,
 		OnCutOff: func(cause error) { s.report.warn(notice.CutOff, x.endpoint, x.Peer, cause) },
 	}, t, t.Bell)
@@ -222,7 +216,10 @@ func (s *Socket) addSource(l *link, x *Session) {
 // connect tells a tracked link's driver about its session.
 func (s *Socket) connect(l *link, x *Session) {
 	t := l.tracked
-	s.sessions[x.key], t.Source, t.Account = x, x.source, &x.account
+	if x.view == nil && s.out == nil && (s.cfg.AtSource || t.Retains) {
+		x.view = s.wishes.View(x.source)
+	}
+	s.sessions[x.key], t.Source, t.Account, t.View = x, x.source, &x.account, x.view
 	t.Gap = func(missed int64, cause error) error {
 		s.report.warn(notice.Gap, x.endpoint, x.Peer, cause)
 		return s.gap(x, missed, cause)

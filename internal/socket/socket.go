@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 
 	"go.nanomsg.org/mangos/v3"
-	mangosproto "go.nanomsg.org/mangos/v3/protocol"
 
 	"github.com/mangrove-sp/mangrove/internal/await"
 	"github.com/mangrove-sp/mangrove/internal/endpoint"
@@ -44,6 +43,8 @@ type Config struct {
 	Retain        int  // bytes
 	UntilClose    bool // receiving ends once the peers have come and gone
 	ManualAck     bool
+	AtSource      bool // publishers are to filter for this subscriber
+	Permit        func(*transport.Peer) []string
 	Store         store.Config // unless its Dir is empty
 	Start         outbox.Start
 	// Standby lets a pair's second peer wait for its turn, where it would be turned away.
@@ -63,21 +64,22 @@ type Socket struct {
 	front        *outbox.Outbox // takes what is sent; the same as out, unless there is a store
 	store        *store.Store
 	in           *inbox.Inbox[*Session]
+	wishes       track.Wishes[*Session]
 	id           track.ID
-	mangos       mangos.Socket
+	secret       []byte // from which tokens are made
 	report       reporter
 
 	ctx    context.Context // ends when no more peers are wanted
 	cancel context.CancelFunc
-	busy   sync.WaitGroup // links and attempts; added to under mu while ctx lasts
+	busy   sync.WaitGroup // ports and watchers; added to under mu while ctx lasts
 
 	lastAcked  atomic.Pointer[Session]
 	overfilled atomic.Bool
 	frontOnce  sync.Once
 
 	mu                sync.Mutex // guards all below
-	addrs             []string
-	dialled           map[string]bool // each dialled endpoint: has it had a link?
+	entries           []*entry
+	claims            map[track.ID]wire.Stream // the peers that diallers have been admitted by, until their links start
 	links             map[*link]struct{}
 	newest            chan struct{} // closed when a pair's last link to come is done
 	joined            int64
@@ -106,8 +108,9 @@ func New(cfg Config) (*Socket, error) {
 	if cfg.Link, err = cfg.WithDefaults(); err != nil {
 		return nil, err
 	}
+	secret := track.NewID()
 	s := &Socket{
-		cfg: cfg, id: track.NewID(), socketBuffer: socketBuffer, dialled: map[string]bool{}, links: map[*link]struct{}{},
+		cfg: cfg, id: track.NewID(), secret: secret[:], socketBuffer: socketBuffer, claims: map[track.ID]wire.Stream{}, links: map[*link]struct{}{},
 		sessions: map[key]*Session{}, last: map[lineage]*Session{}, byPeer: map[*transport.Peer]*Session{},
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
@@ -116,7 +119,7 @@ func New(cfg Config) (*Socket, error) {
 	if cfg.Protocol != Sub {
 		out := outbox.Config{
 			Limit: cfg.SendBuffer, Resume: cfg.ResumeBytes, MaxSize: cfg.MaxSize, Stall: cfg.StallTimeout, Drop: cfg.Drop, Retain: cfg.Retain,
-			Backlog: cfg.Backlog || s.isPair(), Strict: s.isPair(), Notify: s.report.trouble,
+			Backlog: cfg.Backlog || s.isPair(), Strict: s.isPair(), Format: cfg.Format, Notify: s.report.trouble,
 		}
 		if cfg.Store.Dir == "" {
 			s.out = outbox.New(out)
@@ -136,11 +139,10 @@ func New(cfg Config) (*Socket, error) {
 			Gap: func(x *Session, cause error) error { return s.gap(x, 0, cause) },
 		})
 	}
-	if s.isPair() {
-		s.Edit(func(set *filter.Set) { set.Add(filter.Pattern{Prefix: true}) })
+	if s.wishes.Inbox, s.wishes.Format, s.wishes.AtSource = s.in, s.cfg.Format, cfg.AtSource; s.isPair() {
+		s.in.Edit(func(set *filter.Set) { set.Add(filter.Pattern{Prefix: true}) })
 	}
-	s.mangos = mangosproto.MakeSocket(protocol{s})
-	return s, s.mangos.SetOption(mangos.OptionMaxRecvSize, cfg.MaxSize)
+	return s, nil
 }
 
 func (s *Socket) isPair() bool { return s.cfg.Protocol.Self == s.cfg.Protocol.Peer }
@@ -150,9 +152,6 @@ func (s *Socket) Config() Config { return s.cfg }
 
 // Stream is what tracked peers see as Peer.Stream.
 func (s *Socket) Stream() string { return s.id.String() }
-
-// Mangos returns the mangos socket that runs the endpoints.
-func (s *Socket) Mangos() mangos.Socket { return s.mangos }
 
 // WaitPeers waits until n peers are connected.
 func (s *Socket) WaitPeers(ctx context.Context, n int) error {

@@ -11,6 +11,9 @@ func (s *Socket) Stats() transport.Stats {
 	s.mu.Lock()
 	links := s.sortedLinks()
 	stats := transport.Stats{Left: s.joined - int64(len(links)), Reconnects: s.reconnects}
+	for _, e := range s.entries {
+		stats.Endpoints = append(stats.Endpoints, e.stats())
+	}
 	s.mu.Unlock()
 
 	var sent outbox.Totals
@@ -30,7 +33,25 @@ func (s *Socket) Stats() transport.Stats {
 		if l.session.source != nil {
 			received = l.session.source.Counts()
 		}
-		stats.Peers = append(stats.Peers, transport.PeerStats{Peer: l.peer, Traffic: traffic(sent.Counts, received)})
+		peer := l.vitals()
+		peer.Traffic = traffic(sent.Counts, received)
+		stats.Peers = append(stats.Peers, peer)
+	}
+	return stats
+}
+
+func (l *link) vitals() transport.PeerStats {
+	stats, newest := transport.PeerStats{Peer: l.peer, Endpoint: l.endpoint}, int64(0)
+	if l.tracked != nil {
+		stats.RoundTrip, stats.LastHeard, newest = l.tracked.Vitals()
+	} else {
+		stats.LastHeard = l.plain.LastHeard()
+	}
+	if l.place != nil {
+		stats.Lag = l.place.Lag()
+	} else if l.tracked != nil {
+		received, taken, _ := l.session.source.Position()
+		stats.Lag = max(newest, received) - taken
 	}
 	return stats
 }

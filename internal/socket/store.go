@@ -2,7 +2,6 @@ package socket
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"log/slog"
 
@@ -33,8 +32,8 @@ func (s *Socket) openStore(out outbox.Config) (err error) {
 	}
 	// What is in front when the store fills up is still written, so it must be little.
 	s.front = outbox.New(outbox.Config{Limit: int(min(int64(out.Limit), cfg.Bytes/8))})
-	out.MaxSize, out.Format, out.Names = wire.MaxSize, cfg.Format, s.cfg.MaxPeers
-	s.id = track.ID(s.store.State.Stream)
+	out.MaxSize, out.Names = wire.MaxSize, s.cfg.MaxPeers
+	s.id, s.secret = track.ID(s.store.State.Stream), s.store.State.Secret
 	if s.out, err = outbox.Stored(out, s.store); err != nil {
 		s.store.Abandon()
 		return err
@@ -47,7 +46,7 @@ func (s *Socket) openStore(out outbox.Config) (err error) {
 		notice.Exposed.Log(s.report.log, slog.LevelWarn)
 	}
 	bell := await.NewBell()
-	go s.writeStore(s.front.Join(disk{}, bell), bell)
+	go s.writeStore(s.front.Join(disk{}, bell, nil), bell)
 	return nil
 }
 
@@ -134,19 +133,6 @@ func (s *Socket) Stored() bool { return s.store != nil }
 
 // Crashed is described at Stored.
 func (s *Socket) Crashed() bool { return s.store != nil && s.store.Crashed }
-
-// Token implements endpoint.Owner. A stream that outlives its process keeps its tokens.
-func (s *Socket) Token(endpoint string) track.ID {
-	if s.store == nil {
-		return track.NewID()
-	}
-	return tokenOf(s.store.State.Secret, endpoint)
-}
-
-func tokenOf(secret []byte, endpoint string) track.ID {
-	sum := sha256.Sum256(append(secret[:len(secret):len(secret)], endpoint...))
-	return track.ID(sum[:])
-}
 
 // A Start is opaque, so that package pubsub can show it, and the commands can make any.
 type Start struct{ wire outbox.Start }

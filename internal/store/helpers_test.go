@@ -31,7 +31,7 @@ func open(t *testing.T, cfg socket.Config) (*socket.Socket, string) {
 	OK(t, err)
 	t.Cleanup(func() { _ = s.Shutdown(t.Context()) })
 	url := URL(t, "mem")
-	OK(t, s.Open(Context(t), url, true))
+	OK(t, s.Open(Context(t), url, socket.Listen))
 	return s, url
 }
 

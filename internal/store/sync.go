@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"errors"
+	"math"
 	"os"
 	"reflect"
 	"time"
@@ -94,6 +95,9 @@ func (s *Store) save(closed bool) error {
 	}
 	return err
 }
+
+// SaveValues writes the retained values, even if no message has changed them.
+func (s *Store) SaveValues() error { return s.saveValues(math.MaxInt64) }
 
 // saveValues writes the retained values, unless those on disk reach the message seq.
 func (s *Store) saveValues(seq int64) error {

@@ -61,7 +61,7 @@ func (c *Conn) Read() (wire.Run, error) {
 		c.start, c.next = c.start+len(run.Data), next
 		switch {
 		case run.Count > 0:
-			if c.claim.settle(); c.framing != Tracked || run.Kind == 0 {
+			if c.claim.settle(); c.framing != Tracked || run.Kind == 0 || len(run.Data) > wire.ControlSlack {
 				c.lastRun, c.lastAt = len(run.Data), time.Now()
 			}
 			run.Buf = c.buf.Retain()

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"go.nanomsg.org/mangos/v3"
+
 	"github.com/mangrove-sp/mangrove/internal/address"
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
@@ -64,7 +66,11 @@ func Control(kind byte, numbers ...uint64) []byte {
 
 // Introduction is all that a new dialler says before its link is tracked.
 func Introduction(protocol uint16, token byte) []byte {
-	const patience, maxSize, stream = 10e6, 1 << 20, 7
+	const patience, maxSize = 10e6, 1 << 20
+	stream := uint64(7)
+	if protocol == mangos.ProtoPub { // a subscriber takes only one link of each stream
+		stream += uint64(token)
+	}
 	greeting := binary.BigEndian.AppendUint16([]byte("\x00SP\x00"), protocol|0xf000)
-	return slices.Concat(greeting, []byte{0, 0}, Control('H', patience, maxSize, 0, stream, stream, uint64(token), 0), Control('J', 0, 0, 0, 0, 0, 0, 0))
+	return slices.Concat(greeting, []byte{0, 0}, Control('H', patience, maxSize, 0, 0, stream, stream, uint64(token), 0), Control('J', 0, 0, 0, 0, 0, 0, 0))
 }

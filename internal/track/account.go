@@ -1,6 +1,7 @@
 package track
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -101,8 +102,18 @@ func (a *Account) Forked(lives []store.Life) (fresh Account, forked bool) {
 	return Account{Start: outbox.Start{Kind: outbox.Fork, N: shared}, first: a.first}, shared < seen || theirs < 0 || ours+1 < len(a.Lives)
 }
 
-// Join is how the account's first link starts.
-func (a *Account) Join() Join { return Join{First: a.first, Start: a.Start} }
+// Join says how far the account and its source have come. No link of theirs may be running.
+func (a *Account) Join(received, taken, breaks int64) Join {
+	return Join{a.Known, received, taken, breaks, a.first, a.Start}
+}
+
+// decided is the last message of which the sender has said whether it comes.
+func (a *Account) decided() int64 {
+	if a.values > 0 {
+		return a.to
+	}
+	return a.at
+}
 
 // Stored reports whether the sender has a store.
 func (a *Account) Stored() bool { return len(a.Lives) > 0 }
@@ -124,16 +135,17 @@ func (a *Account) data(count int) error {
 }
 
 // skip counts from what was told, so it can be repeated on a later link, or take
-// the place of one whose values have not all come.
-func (a *Account) skip(to, values int64, why outbox.Why) (gap, error) {
+// the place of one whose values have not all come. Hidden values are not missed.
+func (a *Account) skip(to, values, hidden int64, why outbox.Why) (gap, error) {
 	missed := to - values - a.counted
 	if a.values = 0; a.flowing() != nil {
 		return gap{}, a.flowing()
 	} else if missed < 0 || to < a.at {
 		return gap{}, violation("it skips back to %d", to)
 	}
-	if a.counted, a.to, a.values = to-values, to, values; values == 0 {
-		a.at = to
+	missed = max(0, missed-hidden)
+	if a.counted, a.to, a.values = a.counted+missed, to, values; values == 0 {
+		a.at, a.counted = to, to
 	}
 	if cause, ok := skipCauses[why]; ok {
 		return gapOf(missed, cause), nil
@@ -141,25 +153,41 @@ func (a *Account) skip(to, values int64, why outbox.Why) (gap, error) {
 	return gapOf(missed, errAbsent), nil
 }
 
-// retained checks the content of a frame of values, and returns it as a run.
-func (a *Account) retained(content []byte, limit int) (wire.Run, error) {
-	run, _, err := wire.Split(content, wire.NumberedHead, limit)
-	if err != nil || run.Count == 0 || len(run.Data) != len(content) || int64(run.Count) > a.values {
-		return run, violation("its retained values are malformed")
-	}
-	at := a.at
-	for rest := content; len(rest) > 0; _, rest = wire.Cut(rest, wire.NumberedHead) {
+// ascend checks the numbers in a run, which may go up to last, and returns the position after it.
+func (a *Account) ascend(run wire.Run, last int64) (at int64, err error) {
+	at = a.at
+	for rest := run.Data; len(rest) > 0; _, rest = wire.Cut(rest, wire.NumberedHead) {
 		seq := wire.Number(rest)
-		if seq <= at || seq > a.to {
-			return run, violation("a retained value has the number %d", seq)
+		if seq <= at || seq > last {
+			return 0, violation("a message has the number %d, after %d", seq, at)
 		}
 		at = seq
 	}
+	return at, nil
+}
+
+// retained takes some of a skip's values.
+func (a *Account) retained(run wire.Run) error {
+	at, err := a.ascend(run, a.to)
+	if count := int64(run.Count); err != nil || count == 0 || count > a.values {
+		return cmp.Or(err, violation("it sends %d retained values, and %d are due", count, a.values))
+	}
 	a.counted += int64(run.Count)
 	if a.at, a.values = at, a.values-int64(run.Count); a.values == 0 {
-		a.at = a.to
+		a.at, a.counted = a.to, a.to
 	}
-	return run, nil
+	return nil
+}
+
+// picked takes all that this end wants up to the message to.
+func (a *Account) picked(run wire.Run, to int64) error {
+	_, err := a.ascend(run, to)
+	if err = cmp.Or(a.flowing(), err); err == nil && to < a.at {
+		err = violation("it goes back to %d", to)
+	} else if err == nil {
+		a.at, a.counted = to, a.counted+to-a.at
+	}
+	return err
 }
 
 func (a *Account) broke(n int64) gap {

@@ -13,24 +13,38 @@ import (
 
 // The kinds of control frame.
 const (
-	kindHello   = 'H'
-	kindJoin    = 'J'
-	kindRefuse  = 'X'
-	kindReceipt = 'R'
-	kindStart   = 'S'
-	kindSkip    = 'K'
-	kindValues  = 'V'
-	kindBreak   = 'B'
-	kindAsk     = 'A'
-	kindStop    = 'T'
-	kindEnd     = 'E'
-	kindBye     = 'Q'
+	kindHello    = 'H'
+	kindJoin     = 'J'
+	kindRefuse   = 'X'
+	kindReceipt  = 'R'
+	kindStart    = 'S'
+	kindSkip     = 'K'
+	kindValues   = 'V'
+	kindBreak    = 'B'
+	kindAsk      = 'A'
+	kindStop     = 'T'
+	kindEnd      = 'E'
+	kindBye      = 'Q'
+	kindBeat     = 'P'
+	kindWish     = 'W'
+	kindWished   = 'Y'
+	kindPicked   = 'F'
+	kindRecall   = 'N'
+	kindRecalled = 'C'
 )
 
 // numbers says how many numbers open a frame of each kind.
 var numbers = map[byte]int{
-	kindHello: 3, kindJoin: 7, kindRefuse: 0, kindReceipt: 5, kindStart: 5, kindSkip: 3,
+	kindHello: 4, kindJoin: 7, kindRefuse: 0, kindReceipt: 7, kindStart: 5, kindSkip: 4,
 	kindValues: 0, kindBreak: 1, kindAsk: 2, kindStop: 2, kindEnd: 1, kindBye: 2,
+	kindBeat: 3, kindWish: 2, kindWished: 1, kindPicked: 1, kindRecall: 3, kindRecalled: 1,
+}
+
+// largest bounds those numbers, so that sums can't overflow.
+const largest = 1<<62 - 1
+
+func hasMessages(kind byte) bool {
+	return kind == kindValues || kind == kindPicked || kind == kindRecalled
 }
 
 // A frame is a control frame: some numbers, and then bytes.
@@ -58,7 +72,7 @@ func (f frame) writeTo(s wire.Stream) error {
 	for _, n := range f.n[:numbers[f.kind]] {
 		content = binary.BigEndian.AppendUint64(content, uint64(n))
 	}
-	run := wire.Control(f.kind, append(content, f.rest...))
+	run := wire.Control(f.kind, content, f.rest)
 	defer run.Buf.Release()
 	return s.Write(run)
 }
@@ -67,11 +81,11 @@ func (f frame) writeTo(s wire.Stream) error {
 func parse(run wire.Run) (f frame, err error) {
 	f.kind, f.rest = run.Kind, run.Data[wire.Head:]
 	count, known := numbers[f.kind]
-	if known && len(f.rest) < 8*count || f.kind != kindValues && len(f.rest) > wire.ControlSlack {
+	if known && len(f.rest) < 8*count || !hasMessages(f.kind) && len(f.rest) > wire.ControlSlack {
 		return f, violation("a frame of kind %q has %d bytes", f.kind, len(f.rest))
 	}
 	for i := range count {
-		if f.n[i], f.rest = wire.Number(f.rest), f.rest[8:]; f.n[i]>>62 != 0 { // so that sums can't overflow
+		if f.n[i], f.rest = wire.Number(f.rest), f.rest[8:]; uint64(f.n[i]) > largest {
 			return f, violation("a number in a frame of kind %q is too large", f.kind)
 		}
 	}
@@ -109,16 +123,17 @@ func (f frame) receipt() outbox.Receipt {
 var kindOfStep = map[outbox.Step]byte{
 	outbox.Begin: kindStart, outbox.Skip: kindSkip, outbox.Values: kindValues, outbox.Break: kindBreak,
 	outbox.Ask: kindAsk, outbox.Stop: kindStop, outbox.End: kindEnd,
+	outbox.Picked: kindPicked, outbox.Wished: kindWished, outbox.Recalled: kindRecalled,
 }
 
 func itemFrame(it outbox.Item) frame {
-	f := newFrame(kindOfStep[it.Step], it.A, it.B, int64(it.Why))
+	f := newFrame(kindOfStep[it.Step], it.A, it.B, int64(it.Why), it.Hidden)
 	switch f.rest = it.Run.Data; it.Step {
 	case outbox.Begin:
 		f.n[2], f.n[3], f.n[4] = it.First, it.Breaks, flag(it.Unmet, 1)
 	case outbox.Stop:
 		f.n[1] = flag(it.More, 1)
-	case outbox.End:
+	case outbox.End, outbox.Recalled:
 		f.n[0] = flag(it.More, 1)
 	}
 	return f

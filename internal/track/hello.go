@@ -31,10 +31,11 @@ const MaxName = 255
 // A Hello is what a socket says of itself.
 type Hello struct {
 	Stream   ID // the socket's own, for as long as it lives
-	Token    ID // a dialler's secret, the same on each of its links
+	Token    ID // a dialler's secret, the same on each of its links to one peer
 	Name     string
 	Patience time.Duration // its StallTimeout
 	MaxSize  int
+	Retains  bool         // it has retained values
 	Lives    []store.Life // of its store, if it has one. The last is this one
 }
 
@@ -55,15 +56,17 @@ type Agreement struct {
 	Dialled   bool
 }
 
-// Call is a dialler's handshake. admit hears who the listener is, and says how
-// far this end has come with it.
-func Call(s wire.Stream, ours Hello, admit func(Hello) (Join, error)) (a Agreement, err error) {
+// Call is a dialler's handshake. admit hears who the listener is, and returns the
+// token for it and how far this end has come with it.
+func Call(s wire.Stream, ours Hello, admit func(Hello) (ID, Join, error)) (a Agreement, err error) {
 	if a.Hello, err = readHello(s); err != nil {
 		return a, err
 	}
-	a.Token, a.Dialled = ours.Token, true
-	join, err := admit(a.Hello)
-	if err != nil {
+	token, join, err := admit(a.Hello)
+	if ours.Token, a.Token, a.Dialled = token, token, true; err != nil {
+		if errors.Is(err, ErrTwin) { // so that the listener knows who stands by
+			_ = ours.writeTo(s)
+		}
 		Refuse(s, err)
 		return a, err
 	}
@@ -101,6 +104,9 @@ type Reason string
 
 func (r Reason) Error() string { return string(r) }
 
+// ErrTwin is why a second link between two sockets is not made.
+const ErrTwin = Reason("the two sockets have a link already")
+
 // Refuse turns the peer away. If that fails, it sees the link end.
 func Refuse(s wire.Stream, cause error) {
 	reason, ok := errors.AsType[Reason](cause)
@@ -123,7 +129,7 @@ func (r refused) Error() string        { return fmt.Sprintf("the peer refused th
 func (r refused) Is(target error) bool { return target == error(Reason(r)) }
 
 func (h Hello) writeTo(s wire.Stream) error {
-	f := newFrame(kindHello, h.Patience.Microseconds(), int64(h.MaxSize), int64(len(h.Lives)))
+	f := newFrame(kindHello, h.Patience.Microseconds(), int64(h.MaxSize), int64(len(h.Lives)), flag(h.Retains, 1))
 	f.rest = slices.Concat(h.Stream[:], h.Token[:])
 	for _, life := range h.Lives {
 		f.rest = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(f.rest, uint64(life.ID)), uint64(life.After))
@@ -165,7 +171,7 @@ func readHello(s wire.Stream) (h Hello, err error) {
 		return h, violation("its hello has %d bytes", len(f.rest))
 	}
 	h.Patience, h.MaxSize = time.Duration(min(f.n[0], 1<<50))*time.Microsecond, int(min(f.n[1], wire.MaxSize))
-	h.Stream, h.Token, h.Name = ID(f.rest), ID(f.rest[len(h.Stream):]), string(f.rest[name:])
+	h.Stream, h.Token, h.Name, h.Retains = ID(f.rest), ID(f.rest[len(h.Stream):]), string(f.rest[name:]), f.n[3] != 0
 	for b := range slices.Chunk(f.rest[ids:name], life) {
 		h.Lives = append(h.Lives, store.Life{ID: wire.Number(b), After: max(0, wire.Number(b[8:]))})
 	}

@@ -3,7 +3,6 @@ package track
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"io"
 	"sync"
 	"sync/atomic"
@@ -51,10 +50,13 @@ type Link[P any] struct {
 
 	Source  *inbox.Source[P]
 	Account *Account
+	View    *View[P]                              // a subscriber's
 	Gap     func(missed int64, cause error) error // makes what receivers get
 	OnEnd   func(Sequel)                          // the sender has no more for us
 
 	join    Join
+	change  change // the reader's
+	vitals  vitals
 	credit  atomic.Int64 // as last given
 	arrived int64        // the reader's count of data bytes
 	sawEnd  atomic.Bool
@@ -72,20 +74,16 @@ type Link[P any] struct {
 
 // Connect readies the link for Run.
 func (l *Link[P]) Connect() {
+	l.vitals.born = time.Now()
+	l.vitals.trip.Store(int64(l.RoundTrip))
 	if l.init(l.RoundTrip); l.Source != nil {
 		l.Account.values = 0 // a skip that was under way is told again
-		l.join = JoinOf(l.Account, l.Source)
+		l.join = l.Account.Join(l.Source.Position())
 		l.sawEnd.Store(l.Account.Ended)
 		l.Source.Track(func() { l.want(dueNews) })
 		l.Source.Connect(l)
 		l.want(dueAlways)
 	}
-}
-
-// JoinOf says how far a source has come. No link of it may be running.
-func JoinOf[P any](account *Account, source *inbox.Source[P]) Join {
-	received, taken, breaks := source.Position()
-	return Join{account.Known, received, taken, breaks, account.first, account.Start}
 }
 
 // answerWithin bounds the writing of a goodbye that answers the peer's.
@@ -108,7 +106,8 @@ func (l *Link[P]) Run() (cause error) {
 			_, cause = l.Read()
 		}
 	}
-	if errors.Is(cause, ErrBye) {
+	refusing := l.bye.Load() != nil && l.bye.Load().kind == kindRefuse
+	if errors.Is(cause, ErrBye) || refusing {
 		l.Bye(0)
 		select {
 		case <-written:
@@ -117,7 +116,9 @@ func (l *Link[P]) Run() (cause error) {
 	}
 	l.Stream.Close(nil)
 	close(ended)
-	<-written
+	if <-written; l.View != nil {
+		l.View.unlink()
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.ended = true
@@ -127,7 +128,7 @@ func (l *Link[P]) Run() (cause error) {
 		}
 	}
 	switch {
-	case l.bye.Load() != nil && !errors.Is(cause, ErrBye):
+	case l.bye.Load() != nil && !errors.Is(cause, ErrBye) && !refusing:
 		return ErrLeft
 	case errors.Is(cause, io.EOF):
 		return errClosed
@@ -157,7 +158,7 @@ func (l *Link[P]) Read() (wire.Run, error) {
 	if err != nil {
 		return run, err
 	}
-	if run.Kind != 0 {
+	if l.vitals.heardAt.Store(int64(l.vitals.now())); run.Kind != 0 {
 		defer run.Buf.Release()
 		return wire.Run{}, cmp.Or(l.obey(run), wire.ErrInterrupted)
 	}
@@ -188,10 +189,12 @@ func (l *Link[P]) obey(run wire.Run) error {
 		return err
 	case !known: // a later version's
 		return nil
-	case f.kind == kindAsk && f.n[0] == 0: // a heartbeat, or a pace
-		if f.n[1] > 0 {
-			l.pace.Store(min(f.n[1], 1<<40))
-		}
+	case f.kind == kindBeat:
+		l.vitals.hear(f.n[0], f.n[1])
+		l.vitals.newest.Store(f.n[2])
+		return nil
+	case f.kind == kindAsk && f.n[0] == 0:
+		l.pace.Store(min(f.n[1], 1<<40))
 		return nil
 	case f.kind == kindRefuse:
 		return refusal(f)
@@ -201,7 +204,12 @@ func (l *Link[P]) obey(run wire.Run) error {
 		}
 		return ErrBye
 	case f.kind == kindReceipt && l.Place != nil:
+		l.vitals.hear(f.n[5], f.n[6])
 		return l.Place.Confirm(f.receipt())
+	case f.kind == kindWish && l.Source == nil:
+		return l.wish(f)
+	case f.kind == kindRecall && l.Source == nil:
+		return l.recall(f)
 	case l.Source != nil:
 		return l.follow(f, run.Buf)
 	}
@@ -219,18 +227,16 @@ func (l *Link[P]) follow(f frame, buf *wire.Buffer) (err error) {
 			l.tell(g, 0)
 		}
 	case kindSkip:
-		if g, err = a.skip(f.n[0], f.n[1], outbox.Why(f.n[2])); err == nil {
+		if g, err = a.skip(f.n[0], f.n[1], f.n[3], outbox.Why(f.n[2])); err == nil {
 			l.tell(g, 0)
 		}
-	case kindValues:
-		var run wire.Run
-		if err = l.admit(len(f.rest)); err == nil {
-			run, err = a.retained(f.rest, l.MaxSize)
+	case kindValues, kindPicked, kindRecalled:
+		err = l.numbered(f, buf)
+	case kindWished:
+		if l.View == nil {
+			return violation("it confirms patterns, and this end has none")
 		}
-		if err == nil {
-			run.Buf = buf.Retain()
-			l.Source.Values(run, a.at)
-		}
+		err = l.View.confirm(f.n[0]-1, a.decided())
 	case kindBreak:
 		l.tell(a.broke(f.n[0]), f.n[0])
 	case kindAsk:
@@ -260,6 +266,34 @@ func (l *Link[P]) follow(f frame, buf *wire.Buffer) (err error) {
 	return err
 }
 
+// numbered obeys a frame of messages that carry their numbers.
+func (l *Link[P]) numbered(f frame, buf *wire.Buffer) (err error) {
+	run, _, malformed := wire.Split(f.rest, wire.NumberedHead, l.MaxSize)
+	if malformed != nil || len(run.Data) != len(f.rest) {
+		return violation("the messages in its frame of kind %q are malformed", f.kind)
+	} else if run.Count > 0 {
+		err = l.admit(len(run.Data))
+	}
+	switch a := l.Account; {
+	case err != nil:
+	case f.kind == kindValues:
+		err = a.retained(run)
+	case f.kind == kindPicked:
+		err = a.picked(run, f.n[0])
+	case l.View != nil:
+		return l.View.recalled(run, f.n[0] != 0)
+	default:
+		err = violation("it sent a frame of kind %q", f.kind)
+	}
+	if err == nil && run.Count > 0 {
+		run.Buf = buf.Retain()
+		l.Source.Values(run, l.Account.at)
+	} else if err == nil {
+		l.tell(gap{}, 0)
+	}
+	return err
+}
+
 // tell brings the source up to the account's position, after any gap.
 func (l *Link[P]) tell(g gap, breaks int64) {
 	var err error
@@ -278,7 +312,10 @@ func (l *Link[P]) write(ended <-chan struct{}) (err error) {
 		if bye := l.bye.Load(); bye != nil {
 			return cmp.Or(l.report(dueAlways), bye.writeTo(l.Stream))
 		}
-		if due := l.due.Swap(0); due != 0 {
+		if l.View != nil {
+			err = l.tellWishes()
+		}
+		if due := l.due.Swap(0); due != 0 && err == nil {
 			err = l.report(due)
 		}
 		var it outbox.Item
@@ -287,6 +324,11 @@ func (l *Link[P]) write(ended <-chan struct{}) (err error) {
 		}
 		if l.Source != nil && (it.Step == outbox.Ask || it.Step == outbox.End || it.Starved) {
 			l.Source.Attend()
+		}
+		if it.Passed != 0 {
+			if err = newFrame(kindPicked, it.Passed).writeTo(l.Stream); err != nil {
+				break
+			}
 		}
 		switch it.Step {
 		case outbox.Wait:
@@ -308,27 +350,12 @@ func (l *Link[P]) write(ended <-chan struct{}) (err error) {
 	return err
 }
 
-// listen sends a heartbeat four times in the shorter patience, and closes the
-// link when nothing has been heard for this end's. It counts its own rounds,
-// so that time in which this process was stopped is not the peer's silence.
-func (l *Link[P]) listen(heard int64, silence time.Duration) {
-	period := max(min(l.Patience, l.Agreement.Patience)/4, 10*time.Millisecond)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.ended {
-		return
-	}
-	// All links beat at the same moments, which saves waking the process for each.
-	wait := period - time.Duration(time.Now().UnixNano())%period
-	l.beat = time.AfterFunc(wait, func() {
-		l.want(dueAlways)
-		if now := l.Heard(); now != heard || l.Source != nil && l.Source.Unheard() {
-			l.listen(now, 0)
-		} else if silence += wait; silence < max(l.Patience, 4*period)-period/8 {
-			l.listen(now, silence)
-		} else {
-			l.OnSilence()
-			l.Close(fmt.Errorf("%w for %v", ErrSilent, l.Patience))
+func (l *Link[P]) tellWishes() error {
+	for _, f := range l.View.news(l) {
+		if err := f.writeTo(l.Stream); err != nil {
+			return err
 		}
-	})
+		l.Source.Attend()
+	}
+	return nil
 }

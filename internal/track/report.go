@@ -79,7 +79,8 @@ func (l *Link[P]) after(delay time.Duration) {
 // report writes a receipt if one is due, or a sender's heartbeat.
 func (l *Link[P]) report(due int32) error {
 	if l.Source == nil {
-		return newFrame(kindAsk).writeTo(l.Stream)
+		stamp, echo := l.vitals.stamps()
+		return newFrame(kindBeat, stamp, echo, l.Place.Newest()).writeTo(l.Stream)
 	}
 	s := l.Source.Report(l.window, due&dueTimer != 0)
 	l.tune(s.Arrived - s.Queued)
@@ -101,7 +102,9 @@ func (l *Link[P]) report(due int32) error {
 	}
 	l.last, r.Active = r, s.Active || s.Hungry && s.Taken == s.Received
 	l.credit.Store(r.Credit)
-	err := receiptFrame(r).writeTo(l.Stream)
+	f := receiptFrame(r)
+	f.n[5], f.n[6] = l.vitals.stamps()
+	err := f.writeTo(l.Stream)
 	if err == nil {
 		l.Source.Told(r.Taken)
 	}

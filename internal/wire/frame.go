@@ -151,10 +151,10 @@ func Number(frame []byte) int64 { return int64(binary.BigEndian.Uint64(frame)) }
 // ControlSlack is how much larger than a body a control frame may be.
 const ControlSlack = 1 << 10
 
-// Control returns a control frame. The caller releases its buffer.
-func Control(kind byte, content []byte) Run {
-	run := NewRun(Head + len(content))
-	run.Add(Prefix{}, content)
+// Control returns a control frame whose content is numbers and rest. The caller releases its buffer.
+func Control(kind byte, numbers, rest []byte) Run {
+	run := NewRun(Head + len(numbers) + len(rest))
+	run.Add(Prefix{Text: string(numbers)}, rest)
 	run.Data[0], run.Kind = kind, kind
 	return run
 }

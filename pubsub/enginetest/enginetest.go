@@ -148,7 +148,7 @@ func payloads(r *rig) {
 }
 
 func patterns(r *rig) {
-	topics := []string{"a", "ab", "abc", "b", "a?", "a[b]", `a\`, `a\b`, "a*", ""}
+	topics := []string{"a", "ab", "abc", "b", "a?", "a[b]", `a\`, `a\b`, "a*", "", "m.x.S", "m.x.y.S", "m/x.S", "m..S"}
 	cases := []struct{ patterns, want []string }{
 		{[]string{"a"}, []string{"a"}},
 		{[]string{"ab*"}, []string{"ab", "abc", ""}}, // the last by its payload
@@ -158,6 +158,9 @@ func patterns(r *rig) {
 		{[]string{"a[b]*"}, []string{"a[b]"}},
 		{[]string{`a\*`}, []string{`a\`, `a\b`}},
 		{[]string{""}, []string{""}},
+		{[]string{"m.*.S"}, []string{"m.x.S", "m..S"}},
+		{[]string{"*/*.S", "m.*.y*"}, []string{"m.x.y.S", "m/x.S"}},
+		{[]string{"a*c", "a*]"}, []string{"abc", "a[b]"}},
 	}
 	var subs []*pubsub.Subscriber
 	for _, c := range cases {
@@ -190,6 +193,12 @@ func resubscribe(r *rig) {
 	r.ok(sub.Unsubscribe(r.ctx, "ab", "b", "never subscribed"))
 	round("a", "ab")
 	r.ok(sub.Unsubscribe(r.ctx, "a*"))
+	round()
+	// These three are one pattern to an engine.
+	r.ok(sub.Subscribe(r.ctx, "a*", "a*b", "a*c"))
+	r.ok(sub.Unsubscribe(r.ctx, "a*", "a*c"))
+	round("ab")
+	r.ok(sub.Unsubscribe(r.ctx, "a*b"))
 	round()
 
 	// A topic that stays covered arrives once, whatever else comes and goes.
@@ -286,7 +295,6 @@ func badInput(r *rig) {
 	r.is(r.pub.Publish(r.ctx, "a|b", nil), pubsub.ErrBadTopic)
 	r.is(r.pub.Publish(r.ctx, "t", make([]byte, 99)), pubsub.ErrTooLarge)
 	r.is(r.pub.PublishTopics(r.ctx, []string{"fine", "a|b"}, nil), pubsub.ErrBadTopic)
-	r.is(sub.Subscribe(r.ctx, "a*b"), pubsub.ErrBadTopic)
 	r.is(sub.Subscribe(r.ctx, "a|b"), pubsub.ErrBadTopic)
 	largest := string(make([]byte, 98))
 	r.publish("t", largest)

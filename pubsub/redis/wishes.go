@@ -14,6 +14,8 @@ var bare = pubsub.Pattern{}
 
 type patternSet = map[pubsub.Pattern]bool
 
+func inSet(p pubsub.Pattern) filter.Pattern { return filter.Pattern{Text: p.Text, Prefix: p.Prefix} }
+
 // wishes works out what to ask of the server. Redis sends a copy for each pattern
 // that matches, so it is given only those that no other covers. It is not safe
 // for concurrent use.
@@ -33,19 +35,19 @@ func (w *wishes) restart() {
 	clear(w.given)
 	for p := range w.wanted {
 		w.wanted[p], w.pending[p] = true, true
-		w.usable.Add(filter.Pattern(p))
+		w.usable.Add(inSet(p))
 	}
 }
 
 func (w *wishes) add(p pubsub.Pattern) {
 	w.wanted[p] = true
-	w.usable.Add(filter.Pattern(p))
+	w.usable.Add(inSet(p))
 	w.touch(p)
 }
 
 func (w *wishes) remove(p pubsub.Pattern) {
 	delete(w.wanted, p)
-	w.usable.Remove(filter.Pattern(p))
+	w.usable.Remove(inSet(p))
 	w.touch(p)
 }
 

@@ -1,0 +1,110 @@
+package outbox
+
+import (
+	"slices"
+	"time"
+
+	"github.com/mangrove-sp/mangrove/internal/filter"
+	"github.com/mangrove-sp/mangrove/internal/segment"
+)
+
+// A router looks each new message up once, for all selective places together, and wakes
+// only those that want it. The others are moved on now and then, all at once.
+type router struct {
+	places  map[*Place]struct{} // the selective ones with a link
+	indexes []*index            // one for each format in use
+	sweptAt int64               // the last message at the last sweep
+	askAt   int64               // where in the log receipts are next asked for
+	timer   *time.Timer         // runs while peers may not know how far they have come
+}
+
+type index struct {
+	filter.Index[*Place]
+	format filter.Format
+}
+
+// enter indexes a place by its narrower patterns, and leave is the reverse. Both go with
+// a change of which those are.
+func (r *router) enter(p *Place) {
+	if sieve := p.sel.narrower(); sieve != nil {
+		if r.places == nil {
+			r.places = map[*Place]struct{}{}
+		}
+		r.places[p], p.o.quick = struct{}{}, 0
+		r.edit(p, sieve.Format, sieve.All(), nil)
+	}
+}
+
+func (r *router) leave(p *Place) {
+	if sieve := p.sel.narrower(); sieve != nil {
+		delete(r.places, p)
+		r.edit(p, sieve.Format, nil, sieve.All())
+	}
+}
+
+func (r *router) edit(p *Place, format filter.Format, added, removed []filter.Pattern) {
+	i := slices.IndexFunc(r.indexes, func(x *index) bool { return x.format == format })
+	if i < 0 {
+		i, r.indexes = len(r.indexes), append(r.indexes, &index{format: format})
+	}
+	for _, pattern := range removed {
+		r.indexes[i].Remove(pattern, p)
+	}
+	for _, pattern := range added {
+		r.indexes[i].Add(pattern, p)
+	}
+	if r.indexes[i].Empty() {
+		r.indexes = slices.Delete(r.indexes, i, i+1)
+	}
+}
+
+// route gives the message at a position to the places that want it.
+func (o *Outbox) route(at segment.Position, body []byte) {
+	for _, x := range o.router.indexes {
+		x.Match(body, x.format.Find(body), func(places []*Place) bool {
+			for _, p := range places {
+				if s := &p.sel; s.routed && s.lastPick() <= at.Seq && (s.wishes == nil || s.permit.Passes(body)) {
+					p.offerPick(at)
+				}
+			}
+			return false
+		})
+	}
+}
+
+// routed follows the routing of some messages. A peer that wants none of them must still
+// hear of its position, or its pin and the floor would never move. All peers together are
+// told a thousand times a second, and more often only to keep the log within its bound.
+func (o *Outbox) routed() {
+	r := &o.router
+	if o.log.End.Bytes >= r.askAt && o.store == nil {
+		r.askAt = o.log.End.Bytes + int64(o.cfg.Resume/2)
+		o.ask(o.log.End.Seq)
+	}
+	if r.timer == nil {
+		delay := min(max(time.Duration(len(r.places))*time.Millisecond, 20*time.Millisecond), time.Second)
+		r.timer = time.AfterFunc(delay, func() {
+			o.mu.Lock()
+			defer o.mu.Unlock()
+			r.timer = nil
+			for p := range r.places {
+				p.sel.due = true
+				p.bell.Ring()
+			}
+		})
+	}
+}
+
+// sweep moves the cursors past what their peers don't want, so that only those who
+// really lag hold the log. It reports whether there was news to move past.
+func (o *Outbox) sweep() bool {
+	r := &o.router
+	if len(r.places) == 0 || r.sweptAt == o.log.End.Seq {
+		return false
+	}
+	r.sweptAt = o.log.End.Seq
+	for p := range r.places {
+		p.glide()
+	}
+	return true
+}

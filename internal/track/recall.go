@@ -1,0 +1,104 @@
+package track
+
+import (
+	"container/list"
+
+	"github.com/mangrove-sp/mangrove/internal/filter"
+	"github.com/mangrove-sp/mangrove/internal/wire"
+)
+
+// A lack is a pattern that was added in mid-stream, and whose retained values have yet
+// to come. They are asked for a frame of patterns at a time.
+type lack struct {
+	pattern filter.Pattern
+	version int64
+	since   int64 // the stream has brought all that it matches after this message
+	asked   bool
+}
+
+// unknown is a lack's since until a publisher that filters has confirmed the pattern.
+const unknown = -1
+
+func lackOf(e *list.Element) *lack { return e.Value.(*lack) }
+
+func (v *View[P]) lack(patterns []filter.Pattern, since int64) {
+	if v.AtSource {
+		since = unknown
+	}
+	for _, p := range patterns {
+		v.lacked[p] = v.lacks.PushBack(&lack{pattern: p, version: v.version, since: since})
+	}
+}
+
+func (v *View[P]) settle(e *list.Element) { delete(v.lacked, v.lacks.Remove(e).(*lack).pattern) }
+
+// ask returns the request for the first lacks, if there are any. After a broken link it
+// asks for the same ones again, from where their values have stopped.
+func (v *View[P]) ask() []frame {
+	first := v.lacks.Front()
+	if first == nil || lackOf(first).since == unknown {
+		return nil
+	}
+	again, since := lackOf(first).asked, lackOf(first).since
+	if !again {
+		v.after = 0
+	}
+	f := patternFrame(kindRecall, v.Format, v.after, since)
+	for e := first; e != nil && lackOf(e).since == since && lackOf(e).asked == again; e = e.Next() {
+		p := lackOf(e).pattern
+		if p.CheckSize() != nil { // the values that this brings too many of are dropped here
+			p = filter.Pattern{Text: p.Cover().Text[:min(len(p.Cover().Text), filter.MaxLength)], Prefix: true}
+		}
+		if !f.addPattern(p, true) {
+			break
+		}
+		lackOf(e).asked = true
+	}
+	v.asking = true
+	return []frame{f}
+}
+
+// recalled hands out those of the values that no older pattern has brought.
+func (v *View[P]) recalled(values wire.Run, more bool) error {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if !v.asking {
+		return violation("it sends retained values that nobody has asked for")
+	}
+	fresh := wire.NewRun(len(values.Data))
+	fresh.Head = wire.NumberedHead
+	for rest := values.Data; len(rest) > 0; {
+		var body []byte
+		v.after = wire.Number(rest)
+		if body, rest = wire.Cut(rest, wire.NumberedHead); v.isFresh(body) {
+			fresh.AddNumbered(v.after, body)
+		}
+	}
+	v.source.Aside(fresh, len(values.Data)-len(fresh.Data))
+	for e := v.lacks.Front(); !more && e != nil && lackOf(e).asked; e = v.lacks.Front() {
+		v.settle(e)
+	}
+	v.asking = more
+	v.link.Bell.Ring()
+	return nil
+}
+
+func (v *View[P]) isFresh(body []byte) (asked bool) {
+	if v.index == nil {
+		v.index = new(filter.Index[filter.Pattern])
+		for _, p := range v.all() {
+			v.index.Add(p, p)
+		}
+	}
+	older := v.index.Match(body, v.Format.Find(body), func(patterns []filter.Pattern) bool {
+		for _, p := range patterns {
+			e := v.lacked[p]
+			if e == nil {
+				return true
+			}
+			asked = asked || lackOf(e).asked
+		}
+		return false
+	})
+	return asked && !older
+}
