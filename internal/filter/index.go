@@ -12,8 +12,8 @@ import (
 // part's end, no step is ever taken back, and the patterns of one shape share a lookup.
 // It is not safe for concurrent use. The zero value is empty.
 type Index[V comparable] struct {
-	exact map[string][]V // by the rest of the topic
-	forks []*fork[V]     // by ascending shape
+	exact texts[[]V] // by the rest of the topic
+	forks []*fork[V] // by ascending shape
 }
 
 // A shape is how many bytes come before a step's first * and after its last. The tail
@@ -22,7 +22,7 @@ type shape struct{ head, tail int }
 
 type fork[V comparable] struct {
 	shape
-	edges map[string][]*edge[V] // by head and tail
+	edges texts[[]*edge[V]] // by head and tail
 }
 
 type edge[V comparable] struct {
@@ -49,7 +49,7 @@ func (x *Index[V]) Remove(p Pattern, owner V) {
 }
 
 // Empty reports whether the index has no pattern.
-func (x *Index[V]) Empty() bool { return len(x.exact)+len(x.forks) == 0 }
+func (x *Index[V]) Empty() bool { return x.exact.count+len(x.forks) == 0 }
 
 // edit makes the path to p's owners, changes them, and prunes what leads to none.
 func (x *Index[V]) edit(p Pattern, change func([]V) []V) {
@@ -58,7 +58,10 @@ func (x *Index[V]) edit(p Pattern, change func([]V) []V) {
 		head, starred, wild = strings.Cut(p.Text, "*")
 	}
 	if !wild && !p.Prefix {
-		put(&x.exact, head, change(x.exact[head]))
+		owners := x.exact.add(head)
+		if *owners = change(*owners); len(*owners) == 0 {
+			x.exact.remove(head)
+		}
 		return
 	}
 	end := strings.IndexAny(starred, delimiters)
@@ -76,33 +79,25 @@ func (x *Index[V]) edit(p Pattern, change func([]V) []V) {
 		x.forks = slices.Insert(x.forks, at, &fork[V]{shape: form})
 	}
 	f := x.forks[at]
-	edges := f.edges[head+tail]
-	i := slices.IndexFunc(edges, func(e *edge[V]) bool { return slices.EqualFunc(e.middles, middles, bytes.Equal) })
+	edges := f.edges.add(head + tail)
+	i := slices.IndexFunc(*edges, func(e *edge[V]) bool { return slices.EqualFunc(e.middles, middles, bytes.Equal) })
 	if i < 0 {
-		i, edges = len(edges), append(edges, &edge[V]{middles: middles})
+		i, *edges = len(*edges), append(*edges, &edge[V]{middles: middles})
 	}
-	e := edges[i]
+	e := (*edges)[i]
 	if end >= 0 {
 		e.next.edit(p, change)
 	} else {
 		e.owners = change(e.owners)
 	}
 	if len(e.owners) == 0 && e.next.Empty() {
-		edges = slices.Delete(edges, i, i+1)
+		*edges = slices.Delete(*edges, i, i+1)
 	}
-	if put(&f.edges, head+tail, edges); len(f.edges) == 0 {
+	if len(*edges) == 0 {
+		f.edges.remove(head + tail)
+	}
+	if f.edges.count == 0 {
 		x.forks = slices.Delete(x.forks, at, at+1)
-	}
-}
-
-func put[T any](m *map[string][]T, key string, values []T) {
-	switch {
-	case len(values) == 0:
-		delete(*m, key)
-	case *m == nil:
-		*m = map[string][]T{key: values}
-	default:
-		(*m)[key] = values
 	}
 }
 
@@ -110,15 +105,16 @@ func put[T any](m *map[string][]T, key string, values []T) {
 // says of the body. It stops when that returns true, and reports whether it has.
 func (x *Index[V]) Match(body []byte, separator int, found func([]V) bool) bool {
 	if separator >= 0 {
-		return x.match(body[:separator], true, found)
+		return x.match(body[:separator:len(body)], true, found)
 	}
-	owners := x.exact[""] // a bare body has the empty topic, and prefixes apply to all of it
-	return len(owners) > 0 && found(owners) || x.match(body, false, found)
+	empty := x.exact.get(nil, 0) // a bare body has the empty topic, and prefixes apply to all of it
+	return empty != nil && found(empty.value) || x.match(slices.Clip(body), false, found)
 }
 
+// match looks keys up with the bytes that follow them, so that short ones can be read as a word.
 func (x *Index[V]) match(rest []byte, topic bool, found func([]V) bool) bool {
-	if topic && len(x.exact) > 0 {
-		if owners := x.exact[string(rest)]; len(owners) > 0 && found(owners) {
+	if topic {
+		if e := x.exact.get(rest[:cap(rest)], len(rest)); e != nil && found(e.value) {
 			return true
 		}
 	}
@@ -135,7 +131,11 @@ func (x *Index[V]) match(rest []byte, topic bool, found func([]V) bool) bool {
 			}
 			key = append(append(scratch[:0], key...), rest[end-f.tail:end]...)
 		}
-		for _, e := range f.edges[string(key)] {
+		edges := f.edges.get(key[:cap(key)], len(key))
+		if edges == nil {
+			continue
+		}
+		for _, e := range edges.value {
 			if len(e.middles) > 0 {
 				if end = partEnd(rest, f.head, end); !hasInOrder(rest[f.head:end-f.tail], e.middles) {
 					continue

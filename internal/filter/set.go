@@ -9,8 +9,8 @@ import (
 // distinct length of prefix, however many patterns there are, and mostly just a comparison.
 // It is not safe for concurrent use. The zero value matches nothing.
 type Set struct {
-	exact    texts
-	prefixes texts
+	exact    texts[struct{}]
+	prefixes texts[struct{}]
 	groups   []group // by ascending length
 	first    group   // a copy, if there is one
 	recent   group   // a topic with its separator that is known to match
@@ -29,7 +29,7 @@ type group struct {
 	sure          bool // the word is all of the group's one prefix
 }
 
-func (s *Set) textsOf(p Pattern) *texts {
+func (s *Set) textsOf(p Pattern) *texts[struct{}] {
 	if p.Prefix {
 		return &s.prefixes
 	}
@@ -48,11 +48,11 @@ func (s *Set) Len() int { return s.exact.count + s.prefixes.count + len(s.wild) 
 // All returns the patterns, in no order.
 func (s *Set) All() []Pattern {
 	all := slices.AppendSeq(make([]Pattern, 0, s.Len()), maps.Keys(s.wild))
-	for text := range s.exact.all {
-		all = append(all, Pattern{Text: text})
+	for e := range s.exact.all {
+		all = append(all, Pattern{Text: e.text})
 	}
-	for text := range s.prefixes.all {
-		all = append(all, Pattern{Text: text, Prefix: true})
+	for e := range s.prefixes.all {
+		all = append(all, Pattern{Text: e.text, Prefix: true})
 	}
 	return all
 }

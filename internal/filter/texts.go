@@ -7,17 +7,18 @@ import (
 	"math/rand/v2"
 )
 
-// texts is a set of strings. The short ones that topics mostly are take no call to
+// texts maps strings to values. The short ones that topics mostly are take no call to
 // hash or to compare. The zero value is empty.
-type texts struct {
-	buckets []*text // a power of two, and several for each text
+type texts[V any] struct {
+	buckets []*text[V] // a power of two, and several for each text
 	count   int
 }
 
-type text struct {
+type text[V any] struct {
 	digest
-	text string
-	next *text
+	value V
+	next  *text[V]
+	text  string
 }
 
 // A digest of up to three words is all of its text. A longer text's has a hash.
@@ -52,7 +53,7 @@ func mix(a, b uint64) uint64 {
 
 // find returns the link that leads to the first n bytes of b, or else the nil that
 // ends their bucket. There must be buckets.
-func (t *texts) find(b []byte, n int) (link **text, d digest) {
+func (t *texts[V]) find(b []byte, n int) (link **text[V], d digest) {
 	switch d.length = n; {
 	case n < 8:
 		d.first = padded(b) & (1<<(8*uint(n)) - 1)
@@ -72,38 +73,43 @@ func (t *texts) find(b []byte, n int) (link **text, d digest) {
 	return link, d
 }
 
-// has reports whether the set has the first n bytes of b.
-func (t *texts) has(b []byte, n int) bool {
+// get returns the entry for the first n bytes of b, or nil.
+func (t *texts[V]) get(b []byte, n int) *text[V] {
 	if t.count == 0 {
-		return false
+		return nil
 	}
 	link, _ := t.find(b, n)
-	return *link != nil
+	return *link
 }
 
-// add adds s, which must be new.
-func (t *texts) add(s string) {
+func (t *texts[V]) has(b []byte, n int) bool { return t.get(b, n) != nil }
+
+// add returns the value of s, which is zero if s is new.
+func (t *texts[V]) add(s string) *V {
 	if 4*t.count >= len(t.buckets) {
 		old := *t
-		*t = texts{buckets: make([]*text, max(2*len(old.buckets), 8))}
-		for text := range old.all {
-			t.add(text)
+		*t = texts[V]{buckets: make([]*text[V], max(2*len(old.buckets), 4))}
+		for e := range old.all {
+			*t.add(e.text) = e.value
 		}
 	}
 	link, d := t.find([]byte(s), len(s))
-	*link, t.count = &text{digest: d, text: s}, t.count+1
+	if *link == nil {
+		*link, t.count = &text[V]{digest: d, text: s}, t.count+1
+	}
+	return &(*link).value
 }
 
 // remove removes s, which must be there.
-func (t *texts) remove(s string) {
+func (t *texts[V]) remove(s string) {
 	link, _ := t.find([]byte(s), len(s))
 	*link, t.count = (*link).next, t.count-1
 }
 
-func (t *texts) all(yield func(string) bool) {
+func (t *texts[V]) all(yield func(*text[V]) bool) {
 	for _, e := range t.buckets {
 		for ; e != nil; e = e.next {
-			if !yield(e.text) {
+			if !yield(e) {
 				return
 			}
 		}

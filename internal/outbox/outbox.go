@@ -57,6 +57,7 @@ type Outbox struct {
 
 	cfg                         Config
 	router                      router
+	rounds                      rounds
 	places                      map[*Place]struct{}
 	linked                      int         // places with a driver
 	floor                       int64       // each message up to this one is taken by some peer, or given up
@@ -163,9 +164,11 @@ func (o *Outbox) AppendAll(ctx context.Context, size int, fill func(*Batch)) err
 }
 
 func (o *Outbox) appended() {
-	if len(o.router.places) > 0 {
-		o.routed()
-	} else if o.log.IsRead() && o.retained == nil && !o.held {
+	selective := len(o.router.places) > 0
+	if selective {
+		o.pace()
+	}
+	if o.log.IsRead() && o.retained == nil && !o.held && (!selective || o.rounds.held) {
 		o.quick = bypassFrom - 1
 	}
 	o.send()
@@ -184,10 +187,7 @@ func (o *Outbox) put(p wire.Prefix, payload []byte) {
 		if !o.log.Fits(size) {
 			o.log.Grow(size)
 		}
-		at := o.log.End
-		frame := o.log.Add(size)
-		wire.Put(frame, p, payload)
-		o.route(at, frame[wire.Head:])
+		wire.Put(o.log.Add(size), p, payload)
 	} else {
 		o.log.Pass()
 	}
@@ -239,10 +239,9 @@ func (o *Outbox) unlock() {
 
 // awaitRoom returns once size more bytes may be appended.
 func (o *Outbox) awaitRoom(ctx context.Context, size int, large bool) error {
-	limit := int64(max(o.cfg.Limit, 1))
 	for o.refusal == nil && (o.held || !o.log.Fits(size)) {
 		target := o.log.HeadEnd()
-		switch lag := o.log.Lag(); {
+		switch lag, limit := o.log.Lag(), o.limit(); {
 		case o.held:
 		case lag >= limit && o.sweep():
 			continue

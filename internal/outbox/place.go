@@ -199,7 +199,7 @@ func (p *Place) take() bool {
 			p.flight = p.nextTracked()
 		}
 		p.flight.count, p.flight.bytes = int64(p.flight.Run.Count), int64(p.flight.Run.BodyBytes())
-		if o.watch.flushing > 0 || o.watch.waiters > 0 && (o.log.Size() < size || o.log.Lag() < int64(o.cfg.Limit)) {
+		if o.watch.flushing > 0 || o.watch.waiters > 0 && (o.log.Size() < size || o.log.Lag() < o.limit()) {
 			o.moved.Broadcast()
 		}
 	}

@@ -24,7 +24,8 @@ type Guesser interface {
 
 type guessing struct {
 	Guesser
-	finishing bool  // end the stream cleanly once all is written
+	finishing bool // end the stream cleanly once all up to last is written
+	last      int64
 	cut       error // why the outbox gave the peer up
 	aborted   bool
 	broke     int64 // with a store, the last break that is behind the peer
@@ -69,11 +70,11 @@ func (p *Place) nextPlain() (it Item) {
 			it.Step = fetch
 		}
 	}
-	if it.Step == Wait {
+	if it.Step == Wait && p.guess.finishing && p.at >= p.guess.last {
+		it.Step = Finish
+	} else if it.Step == Wait {
 		if it.Run = p.readPlain(); it.Run.Count > 0 {
 			it.Step = Write
-		} else if p.guess.finishing && p.at == p.o.log.End.Seq {
-			it.Step = Finish
 		}
 	}
 	p.took(p.at)

@@ -13,6 +13,7 @@ import (
 type router struct {
 	places  map[*Place]struct{} // the selective ones with a link
 	indexes []*index            // one for each format in use
+	at      segment.Position    // how far it has come
 	sweptAt int64               // the last message at the last sweep
 	askAt   int64               // where in the log receipts are next asked for
 	timer   *time.Timer         // runs while peers may not know how far they have come
@@ -27,8 +28,9 @@ type index struct {
 // a change of which those are.
 func (r *router) enter(p *Place) {
 	if sieve := p.sel.narrower(); sieve != nil {
-		if r.places == nil {
-			r.places = map[*Place]struct{}{}
+		if len(r.places) == 0 {
+			r.places, r.at = map[*Place]struct{}{}, p.o.log.End
+			r.askAt = r.at.Bytes + int64(p.o.cfg.Resume/2)
 		}
 		r.places[p], p.o.quick = struct{}{}, 0
 		r.edit(p, sieve.Format, sieve.All(), nil)
@@ -58,18 +60,33 @@ func (r *router) edit(p *Place, format filter.Format, added, removed []filter.Pa
 	}
 }
 
-// route gives the message at a position to the places that want it.
-func (o *Outbox) route(at segment.Position, body []byte) {
-	for _, x := range o.router.indexes {
-		x.Match(body, x.format.Find(body), func(places []*Place) bool {
-			for _, p := range places {
-				if s := &p.sel; s.routed && s.lastPick() <= at.Seq && (s.wishes == nil || s.permit.Passes(body)) {
-					p.offerPick(at)
-				}
-			}
-			return false
-		})
+// route gives the messages that it has not yet seen to the places that want them.
+func (o *Outbox) route() {
+	r := &o.router
+	if start := o.log.Start(); r.at.Seq < start { // no routed place was on the log
+		r.at = o.log.Locate(start)
 	}
+	var body []byte
+	offer := func(places []*Place) bool {
+		for _, p := range places {
+			if s := &p.sel; s.routed && s.lastPick() <= r.at.Seq && (s.wishes == nil || s.permit.Passes(body)) {
+				p.offerPick(r.at, body)
+			}
+		}
+		return false
+	}
+	if r.at.Seq == o.log.End.Seq {
+		return
+	}
+	for r.at.Seq < o.log.End.Seq {
+		for body = range o.log.From(r.at).Bodies() {
+			for _, x := range r.indexes {
+				x.Match(body, x.format.Find(body), offer)
+			}
+			r.at = r.at.Past(body)
+		}
+	}
+	o.routed()
 }
 
 // routed follows the routing of some messages. A peer that wants none of them must still
@@ -103,6 +120,7 @@ func (o *Outbox) sweep() bool {
 		return false
 	}
 	r.sweptAt = o.log.End.Seq
+	o.release()
 	for p := range r.places {
 		p.glide()
 	}

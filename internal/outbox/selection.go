@@ -16,15 +16,21 @@ import (
 type selection struct {
 	permit, wishes *filter.Sieve // the publisher's and the peer's; nil passes all
 
-	// The picks are the positions before all wanted messages after from, up to until.
+	// The picks are all wanted messages after from, up to until.
 	// Those that have been sent stay until they are taken, for the books.
-	picks  []segment.Position
+	picks  []pick
 	from   int64
 	until  segment.Position
-	routed bool // until is the end of the log
+	routed bool // until is where the router is
 
 	untold bool // the place has passed messages, and its peer doesn't know
 	due    bool // it is to be told, even if nothing else is to be sent
+}
+
+// A pick is the position before a wanted message, and the size of its body.
+type pick struct {
+	segment.Position
+	size int
 }
 
 // narrower returns the sieve that is likely to pass less, or nil if there is none.
@@ -35,7 +41,7 @@ func (p *Place) selective() bool { return p.sel.narrower() != nil }
 func (s *selection) passes(body []byte) bool { return s.wishes.Passes(body) && s.permit.Passes(body) }
 
 // after returns the picks that follow the message seq.
-func (s *selection) after(seq int64) []segment.Position {
+func (s *selection) after(seq int64) []pick {
 	return s.picks[sort.Search(len(s.picks), func(i int) bool { return s.picks[i].Seq >= seq }):]
 }
 
@@ -60,7 +66,7 @@ func (s *selection) forget(seq int64) {
 // horizon is how far the picks are known.
 func (p *Place) horizon() segment.Position {
 	if p.sel.routed {
-		return p.o.log.End
+		return p.o.router.at
 	}
 	return p.sel.until
 }
@@ -93,9 +99,9 @@ func (p *Place) setSieves(permit, wishes *filter.Sieve) {
 	}
 }
 
-// pick adds a pick, unless the place has its share of the memory for them. Those that
+// addPick adds one, unless the place has its share of the memory for them. Those that
 // have been sent give way, and the books then count the unwanted among them too.
-func (p *Place) pick(at segment.Position) bool {
+func (p *Place) addPick(at segment.Position, body []byte) bool {
 	const together, fewest, most = 1 << 21, 1 << 10, 1 << 16
 	s := &p.sel
 	if n := len(s.picks); n >= fewest && (n >= most || n*len(p.o.router.places) >= together) {
@@ -106,16 +112,16 @@ func (p *Place) pick(at segment.Position) bool {
 		}
 		s.forget(s.picks[sent/2].Seq + 1)
 	}
-	s.picks = append(s.picks, at)
+	s.picks = append(s.picks, pick{at, len(body)})
 	return true
 }
 
-// offerPick is pick for the router. With picks waiting, the driver is awake or lacks credit.
-func (p *Place) offerPick(at segment.Position) {
+// offerPick is addPick for the router. With picks waiting, the driver is awake or lacks credit.
+func (p *Place) offerPick(at segment.Position, body []byte) {
 	if p.sel.lastPick() <= p.at {
 		p.bell.Ring()
 	}
-	p.pick(at)
+	p.addPick(at, body)
 }
 
 // scanAtOnce bounds the time for which a scan holds the lock. It exceeds the usual send
@@ -125,6 +131,9 @@ const scanAtOnce = 2 << 20
 // scan looks for the picks that the router has not found.
 func (p *Place) scan() {
 	s, log := &p.sel, p.log()
+	if p.own == nil {
+		p.o.release()
+	}
 	if s.until.Seq <= p.at {
 		s.until = p.cursor.At
 	}
@@ -133,8 +142,8 @@ func (p *Place) scan() {
 			p.bell.Ring()
 			return
 		}
-		for body := range log.Ahead(&p.cursor, s.until).Bodies() {
-			if s.passes(body) && !p.pick(s.until) {
+		for body := range log.From(s.until).Bodies() {
+			if s.passes(body) && !p.addPick(s.until, body) {
 				return
 			}
 			s.until = s.until.Past(body)
@@ -166,7 +175,7 @@ func (p *Place) glide() {
 		return
 	}
 	if next := p.sel.after(p.at); len(next) > 0 {
-		to = next[0]
+		to = next[0].Position
 	}
 	switch stop := p.nextStop(); {
 	case min(stop, to.Seq) <= p.at:
@@ -205,25 +214,19 @@ func (p *Place) gather(stop int64, head, size, largest int) (run wire.Run, direc
 	}
 	row := sort.Search(len(picks), func(i int) bool { return picks[i].Seq != p.at+int64(i) })
 	largest = min(largest, large)
-	if row >= inARow || len(log.Body(&p.cursor)) > largest {
+	if row >= inARow || picks[0].size > largest {
 		return run, min(stop, p.at+int64(row))
 	}
-	span := picks[len(picks)-1].Bytes - picks[0].Bytes // a bound for all but the last
-	size = int(min(int64(size), span+int64(head*len(picks)+2*len(log.Body(&p.cursor)))))
-	run = wire.NewRun(max(size, head+len(log.Body(&p.cursor))))
-	run.Head = head
-	for _, at := range picks {
-		if at.Seq >= stop {
-			break
-		}
-		log.Advance(&p.cursor, at)
-		body := log.Body(&p.cursor)
-		if p.at = at.Seq; len(body) > largest || run.Count > 0 && len(run.Data)+head+len(body) > size {
-			break
-		}
-		run.AddNumbered(at.Seq+1, body)
-		p.cursor.At, p.at = at.Past(body), at.Seq+1
+	count, bytes := 1, head+picks[0].size
+	for ; count < len(picks) && picks[count].Seq < stop && picks[count].size <= largest && bytes+head+picks[count].size <= size; count++ {
+		bytes += head + picks[count].size
 	}
+	run = wire.NewRun(bytes)
+	run.Head = head
+	for _, k := range picks[:count] {
+		run.AddNumbered(k.Seq+1, log.Take(&p.cursor, k.Position, k.size))
+	}
+	p.at = p.cursor.At.Seq
 	if p.at == stop {
 		p.seek(p.at)
 	}

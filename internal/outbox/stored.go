@@ -51,12 +51,10 @@ func (o *Outbox) retainBody(body []byte, seq int64) {
 func (o *Outbox) Adopt(run wire.Run) {
 	o.mu.Lock()
 	defer o.unlock()
-	if at := o.log.End; o.retained != nil || len(o.router.places) > 0 {
+	if seq := o.log.End.Seq; o.retained != nil {
 		for body := range run.Bodies() {
-			o.route(at, body)
-			if at = at.Past(body); o.retained != nil {
-				o.retainBody(body, at.Seq)
-			}
+			seq++
+			o.retainBody(body, seq)
 		}
 	}
 	for o.log.Adopt(run); o.log.Lag() >= int64(max(o.cfg.Resume, 1)); {
@@ -68,7 +66,7 @@ func (o *Outbox) Adopt(run wire.Run) {
 		}
 	}
 	if len(o.router.places) > 0 {
-		o.routed()
+		o.pace()
 	}
 	if o.watch.following > 0 {
 		o.moved.Broadcast()

@@ -32,7 +32,7 @@ func (o *Outbox) present() []*Place { return slices.Collect(maps.Keys(o.places))
 
 // written reports whether the peer's messages up to target have left, or never will.
 func (p *Place) written(target int64) bool {
-	return p.settled >= target || p.sel.routed && p.settled >= p.sel.lastPick() && p.flight.Step == Wait || p.away() || p.track != nil && p.lifted() != nil
+	return p.settled >= target || p.sel.routed && p.o.router.at.Seq >= target && p.settled >= p.sel.lastPick() && p.flight.Step == Wait || p.away() || p.track != nil && p.lifted() != nil
 }
 
 // Flush waits until every message appended so far is written or given up.
@@ -43,6 +43,7 @@ func (o *Outbox) Flush(ctx context.Context) error {
 }
 
 func (o *Outbox) flush(ctx context.Context, target int64) error {
+	o.release()
 	err := o.awaitAll(ctx, target, func() bool {
 		return !o.unclaimed(target) && (!o.cfg.Backlog || !slices.ContainsFunc(o.present(), func(p *Place) bool { return !p.written(target) }))
 	}, func(p *Place) bool { return p.written(target) })
@@ -63,7 +64,7 @@ func (o *Outbox) Deliver(ctx context.Context, places []*Place) (err error) {
 	defer func() { o.watch.flushing-- }()
 	for _, p := range places {
 		if p.guess != nil {
-			p.guess.finishing = true
+			p.guess.finishing, p.guess.last = true, last
 			p.rouse()
 		}
 	}
@@ -135,6 +136,7 @@ func (o *Outbox) ask(seq int64) {
 }
 
 func (o *Outbox) ringAll() {
+	o.release()
 	o.wakeSleepers()
 	for p := range o.places {
 		p.bell.Ring()
@@ -197,7 +199,7 @@ func (o *Outbox) Finish(ctx context.Context) {
 		switch {
 		case p.closed:
 		case p.track == nil:
-			p.guess.finishing = ctx.Err() == nil
+			p.guess.finishing, p.guess.last = ctx.Err() == nil, o.log.End.Seq
 			p.rouse()
 		case o.store != nil: // its last receipt comes with its goodbye
 		case p.track.offered, p.driver == nil && (p.track.left || !p.track.sawEnd):

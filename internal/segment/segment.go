@@ -212,17 +212,19 @@ func (l *Log) Advance(c *Cursor, to Position) {
 	l.Peek(c)
 }
 
-// Body returns that of the cursor's next message. It is valid until the cursor moves.
-func (l *Log) Body(c *Cursor) []byte {
-	l.Peek(c)
-	body, _ := wire.Cut(c.seg.data[c.At.Bytes-c.seg.start.Bytes:], wire.Head)
+// Take moves c past a later message whose position and size are known, and returns its
+// body. That is valid until the cursor moves again.
+func (l *Log) Take(c *Cursor, at Position, size int) []byte {
+	l.Advance(c, at)
+	body := c.seg.data[at.Bytes-c.seg.start.Bytes+wire.Head:][:size]
+	c.At = at.Past(body)
 	return body
 }
 
-// Ahead returns the frames from a position that c has not passed to the end of its segment,
-// with no count and no buffer. They are valid until the cursor moves.
-func (l *Log) Ahead(c *Cursor, from Position) wire.Run {
-	s := l.find(c.seg, from.Seq)
+// From returns the frames from a position to the end of its segment, with no count and
+// no buffer. They are valid until a cursor or a pin moves.
+func (l *Log) From(from Position) wire.Run {
+	s := l.find(nil, from.Seq)
 	return wire.Run{Data: s.data[from.Bytes-s.start.Bytes : l.endOf(s).Bytes-s.start.Bytes], Head: wire.Head}
 }
 
