@@ -65,7 +65,7 @@ func runTranscript(t *testing.T, block, programs string) {
 
 func TestTranscripts(t *testing.T) {
 	t.Parallel()
-	for _, page := range []string{"README.md", "docs/tutorial.md", "docs/commands.md", "docs/store.md"} {
+	for _, page := range []string{"README.md", "docs/tutorial.md", "docs/commands.md", "docs/store.md", "docs/feeds.md"} {
 		for i, block := range blocks(t, page, "console") {
 			t.Run(fmt.Sprint(filepath.Base(page), i), func(t *testing.T) {
 				t.Parallel()
@@ -82,6 +82,16 @@ func TestTheTutorialRunsEveryLesson(t *testing.T) {
 		_, _ = os.Stat(source) // so that the test cache depends on it
 		Mentions(t, readPage(t, "docs/tutorial.md"), "go run ./examples/"+filepath.Base(filepath.Dir(source)))
 	}
+}
+
+func TestTheTutorialsTestPasses(t *testing.T) {
+	t.Parallel()
+	file := filepath.Join(t.TempDir(), "own_test.go")
+	const imports = `package own; import ("context"; "errors"; "testing"; "testing/synctest"; "time"; "github.com/mangrove-sp/mangrove/pubsub")` + "\n"
+	OK(t, os.WriteFile(file, []byte(imports+blocks(t, "docs/tutorial.md", "go")[0]), 0o600))
+	test := Start(t, exec.CommandContext(t.Context(), "go", "test", "-C", root, "-vet=off", "-v", file))
+	test.Exits(t, 0)
+	Mentions(t, &test.Out, "--- PASS: TestSilence")
 }
 
 func TestREADMEPrograms(t *testing.T) {

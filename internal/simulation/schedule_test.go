@@ -92,8 +92,8 @@ func newSchedule(d *dice) schedule {
 	}
 	s.UntilClose = s.Mode != "pair" && s.Streams == 1 && d.oneIn(2)
 	s.AtSource, s.Permit, s.Twice = s.Mode != "pair" && (s.Selective || d.oneIn(4)) && !d.oneIn(3), s.Selective && d.oneIn(3), s.Mode != "pair" && d.oneIn(5)
-	if (s.AtSource || s.Permit) && s.Largest == 16 && d.oneIn(4) {
-		s.Messages = 900 // enough to be routed in rounds
+	if (s.AtSource || s.Permit) && s.Largest == 16 && s.Streams == 1 && d.oneIn(3) {
+		s.Messages = 700 // enough to be routed in rounds
 	}
 	return s
 }

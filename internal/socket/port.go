@@ -104,7 +104,7 @@ func (p *port) Failed(url, addr string, dialled bool, cause error) {
 	p.mu.Lock()
 	twin := errors.Is(cause, track.ErrTwin)
 	switch p.tried, p.standby = true, twin && dialled; {
-	case p.standby:
+	case p.standby && len(p.links) > 0: // or else the other is still shaking hands
 		p.had, p.late = true, true
 		p.report.recovered(url)
 		p.review()

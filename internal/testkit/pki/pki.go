@@ -63,9 +63,11 @@ func must[T any](value T, err error) T {
 
 // Write puts a new authority's ca.pem into dir, and a certificate for
 // "localhost" as cert.pem and key.pem, and as both.pem.
-func Write(dir string) error {
-	a := New()
-	leaf := a.Issue("localhost")
+func Write(dir string) error { return New().Write(dir, "localhost") }
+
+// Write is the function of that name, for this authority and any name.
+func (a *Authority) Write(dir, name string) error {
+	leaf := a.Issue(name)
 	encode := func(kind string, der []byte) []byte { return pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}) }
 	cert := encode("CERTIFICATE", leaf.Certificate[0])
 	key := encode("EC PRIVATE KEY", must(x509.MarshalECPrivateKey(leaf.PrivateKey.(*ecdsa.PrivateKey))))
