@@ -272,14 +272,14 @@ func TestPermitIsAskedAgainForEachLink(t *testing.T) {
 
 func TestAPermitThatIsEmptyOrWrongGivesNothing(t *testing.T) {
 	Both(t, []string{"tcp", "inproc", "mem"}, func(t *testing.T, url string) {
-		cfg, events := watched(t)
+		cfg := config(t)
 		cfg.UntilClose = true
 		pub, sub := linked(t, permitting(cfg), url)
 		OK(t, errors.Join(send(t, pub, 0, 10, sized(8)), pub.Close()))
 		if numbers, missed := untilEnd(t, sub); len(numbers) > 0 || missed > 0 {
 			t.Errorf("%v came, and %d were missed", numbers, missed)
 		}
-		cfg, events = watched(t)
+		cfg, events := watched(t)
 		pub = publisher(t, permitting(cfg, "*", "a|b"), url)
 		subscriber(t, config(t), url)
 		if Mentions(t, nextEvent(t, events, pubsub.Failed).Err, "Permit", `"a|b"`); len(pub.Stats().Peers) > 0 {

@@ -84,7 +84,7 @@ func (s *Socket) Introduce(stream wire.Stream, peer *endpoint.Peer, limit int, s
 		})
 	}
 	if errors.Is(err, track.ErrTwin) {
-		s.noteTwin(a.Hello.Stream)
+		s.noteTwin(a.Stream)
 	} else if err == nil && s.store != nil && !a.Known && a.Start.Kind != outbox.Now {
 		_ = s.front.Flush(s.ctx) // so that all which was published counts; closing has done that already
 		a.Start, err = s.out.Resolve(a.Start)
