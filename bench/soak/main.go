@@ -139,7 +139,9 @@ func crowd() error {
 
 // visit subscribes for up to ten seconds, and checks the numbering.
 func visit(ctx context.Context, received *atomic.Int64) error {
-	sub, err := config.NewSubscriber(context.WithoutCancel(ctx), *crowdOf)
+	config := config
+	config.FilterAtSource = rand.N(2) == 0
+	sub, err := config.NewSubscriber(context.WithoutCancel(ctx), *crowdOf, "t", fmt.Sprint("unused.*.", rand.Int()))
 	if err != nil {
 		return err
 	}

@@ -71,6 +71,10 @@ func Pause(ctx context.Context, d time.Duration) error {
 	return ctx.Err()
 }
 
+// AnswerWithin is how long an answer is worth polling for: being woken by the kernel, at
+// either end, costs a good part of it.
+const AnswerWithin = 50 * time.Microsecond
+
 // A Hunch decides whether to poll before a sleep: ever more rarely while that doesn't
 // pay. It is for one goroutine at a time. The zero value is ready.
 type Hunch struct{ rest, backOff int } // chances to pass before the next poll, and the next such count

@@ -89,15 +89,11 @@ func (c *Conn) CloseWrite() error {
 	return errors.ErrUnsupported
 }
 
-// An answer that comes within this is worth polling for: being woken by the
-// kernel costs a good part of it.
-const answerWithin = 50 * time.Microsecond
-
 // Read polls briefly before it sleeps, but only just after a lone write, and
 // ever more rarely while that doesn't pay.
 func (c *Conn) Read(p []byte) (int, error) {
 	if c.asked.Swap(false) {
-		c.hunch.Follow(func() bool { return c.readableWithin(answerWithin) })
+		c.hunch.Follow(func() bool { return c.readableWithin(await.AnswerWithin) })
 	}
 	n, err := c.Conn.Read(p)
 	c.Hear(n)
@@ -154,7 +150,7 @@ func (c *Conn) TryWrite(head, tail []byte) (total int) {
 	c.asked.Store(len(head)+len(tail) <= 4<<10)
 	for c.sys != nil {
 		n := c.writeOnce(head[min(total, len(head)):], tail[max(0, total-len(head)):])
-		if total += n; n == 0 || tail == nil || total == len(head)+len(tail) || !c.writableWithin(answerWithin) {
+		if total += n; n == 0 || tail == nil || total == len(head)+len(tail) || !c.writableWithin(await.AnswerWithin) {
 			break
 		}
 	}

@@ -141,9 +141,8 @@ func (s *stream) enter(index int) {
 }
 
 const (
-	// More of a stream is polled for about as long as sleeping and waking would
-	// cost. An answer may have to wait for the peer to wake.
-	moreWithin, answerWithin = 20 * time.Microsecond, 50 * time.Microsecond
+	// More of a stream is polled for about as long as sleeping and waking would cost.
+	moreWithin = 20 * time.Microsecond
 	// After this a poll lets others have the core, since the peer may be among them.
 	selfishFor = 4 * time.Microsecond
 )
@@ -153,7 +152,7 @@ var polling atomic.Bool // one poll at a time in a process, however many links i
 func (s *stream) poll(hasNews func() bool) {
 	within := moreWithin
 	if s.asked.Swap(false) {
-		within = answerWithin
+		within = await.AnswerWithin
 	} else if !s.flowing {
 		return
 	}

@@ -35,7 +35,7 @@ var ErrInUse = errors.New("another publisher is using it")
 
 // claim locks a directory and reads it, unless it is not ours to change.
 func claim(dir string) (*flock.Flock, *Shelf, error) {
-	if _, err := list(dir); err != nil {
+	if _, err := list(dir); err != nil { // before the lock, which would leave a file in somebody else's directory
 		return nil, nil, err
 	}
 	// A predecessor that has just been killed may need a moment to let go.

@@ -1,0 +1,84 @@
+package socket
+
+import (
+	"fmt"
+
+	"github.com/mangrove-sp/mangrove/internal/endpoint"
+	"github.com/mangrove-sp/mangrove/internal/track"
+)
+
+// This file decides which session a tracked peer has, and whose place it may take.
+
+// sessionOf returns the session that has to do with a tracked peer. A subscriber has one for
+// each stream, by whichever way that comes, unless two certificates say that they differ.
+func (s *Socket) sessionOf(k key) (found *Session) {
+	if x := s.sessions[k]; s.out != nil || x != nil && x.link != nil {
+		return x
+	}
+	for other, x := range s.sessions {
+		switch compatible := other.owner == k.owner || other.owner == ""; {
+		case other.stream != k.stream:
+		case x.link != nil && (compatible || k.owner == ""):
+			return x
+		case compatible && (found == nil || x.since.After(found.since)): // never one whose Peer has a certificate that this one lacks
+			found = x
+		}
+	}
+	return found
+}
+
+// rival returns the session whose place a tracked peer with this name would take.
+func (s *Socket) rival(k key, name string) *Session {
+	if s.out == nil || name == "" && !s.isPair() {
+		return nil
+	}
+	if last := s.last[s.lineageOf(nil, name)]; last != s.sessions[k] {
+		return last
+	}
+	return nil
+}
+
+// predecessor returns the link that must end before a tracked peer's new one starts.
+func (s *Socket) predecessor(k key, name string, dialled bool) *link {
+	if session := s.sessions[k]; session != nil && session.link != nil && !dialled {
+		return session.link
+	}
+	if rival := s.rival(k, name); rival != nil && rival.link != nil && rival.link.tracked != nil && rival.link.stream.HungUp() {
+		return rival.link
+	}
+	return nil
+}
+
+// admits returns the session that a tracked peer resumes, if any, or why it can't have a link now.
+// A dialler comes with the same token again only when it has given its last link up.
+func (s *Socket) admits(k key, name string, dialled bool) (*Session, error) {
+	x := s.sessionOf(k)
+	switch {
+	case s.over && (x == nil || x.link == nil && !x.awaited):
+		return nil, errClosing
+	case x != nil && x.link != nil && (dialled || x.key != k):
+		return nil, track.ErrTwin
+	}
+	return x, s.yields(s.rival(k, name), k, name)
+}
+
+// yields returns why a rival keeps its place, if it does.
+func (s *Socket) yields(rival *Session, k key, name string) error {
+	switch {
+	case rival == nil:
+		return nil
+	case s.isPair() && s.cfg.UntilClose:
+		if rival.link == nil { // the one conversation is over
+			s.conclude(rival, errSucceeded)
+			s.review()
+		}
+		return endpoint.ErrHasPeer
+	case rival.link == nil || rival.link.stream.HungUp():
+		return nil
+	case s.isPair():
+		return endpoint.ErrHasPeer
+	case rival.key.stream == k.stream:
+		return track.ErrTwin
+	}
+	return track.Reason(fmt.Sprintf("a subscriber named %q is connected already", name))
+}
