@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"testing"
@@ -62,12 +63,90 @@ func TestEndpointsComeAndGo(t *testing.T) {
 	})
 }
 
-func TestANameGoesOnAfterRemove(t *testing.T) {
+func TestAKeptPlaceGoesOnAfterRemove(t *testing.T) {
 	Each(t, []string{"tcp", "mem"}, func(t *testing.T, url string) {
-		pub, sub := linked(t, with(config(t), "name", pubsub.Start{}), url)
-		OK(t, errors.Join(send(t, pub, 0, 10, sized(8)), receive(t, sub, 0, 3, sized(8)), sub.Remove(Context(t), url)))
-		OK(t, errors.Join(send(t, pub, 10, 20, sized(8)), sub.Dial(Context(t), url), receive(t, sub, 3, 20, sized(8))))
+		backlog := config(t)
+		backlog.Backlog = true
+		for _, cfg := range []pubsub.Config{with(config(t), "name", pubsub.Start{}), backlog, with(stored(t), "", pubsub.Oldest)} {
+			ctx := Context(t)
+			pub, sub := linked(t, cfg, url)
+			OK(t, errors.Join(send(t, pub, 0, 10, sized(8)), receive(t, sub, 0, 3, sized(8)), sub.Remove(ctx, url)))
+			OK(t, errors.Join(send(t, pub, 10, 20, sized(8)), sub.Dial(ctx, url), receive(t, sub, 3, 15, sized(8))))
+			OK(t, errors.Join(pub.Remove(ctx, url), send(t, pub, 20, 30, sized(8)), pub.Listen(ctx, url), pub.WaitSubscribers(ctx, 1)))
+			if OK(t, receive(t, sub, 15, 20, sized(8))); cfg.Store == "" {
+				_ = gapOf(t, sub, 0)
+			}
+			OK(t, errors.Join(receive(t, sub, 20, 30, sized(8)), sub.Close(), pub.Close()))
+		}
 	})
+}
+
+func TestRemovingBothWaysToAPeer(t *testing.T) {
+	t.Parallel()
+	for _, order := range [][2]int{{0, 1}, {1, 0}} {
+		for _, byPublisher := range []bool{false, true} {
+			cfg, ctx, urls := config(t), Context(t), []string{URL(t, "tcp"), URL(t, "ipc")}
+			cfg.UntilClose, cfg.StallTimeout = true, time.Second
+			pub, sub := linked(t, cfg, urls[0])
+			OK(t, errors.Join(pub.Listen(ctx, urls[1]), sub.Dial(ctx, urls[1])))
+			awaitStates(t, sub, transport.Linked, transport.Standby)
+			if byPublisher {
+				received := Go(t, func() error { return receive(t, sub, 0, 700, sized(10_000)) })
+				OK(t, errors.Join(send(t, pub, 0, 700, sized(10_000)), pub.Remove(ctx, urls[order[0]]), pub.Remove(ctx, urls[order[1]])))
+				received()
+			} else {
+				OK(t, errors.Join(sub.Remove(ctx, urls[order[0]]), sub.Remove(ctx, urls[order[1]])))
+				is(t, nextError(t, sub), io.EOF)
+			}
+		}
+	}
+}
+
+func TestRemoveWorksInsideAnEvent(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []transport.EventKind{pubsub.Disconnected, pubsub.Failed} {
+		pub, cfg, removed := publisher(t, config(t), URL(t, "tcp")), config(t), make(chan error, 1)
+		var sub *pubsub.Subscriber
+		cfg.OnEvent = func(e pubsub.Event) {
+			if e.Kind == kind {
+				removed <- sub.Remove(Context(t), e.Endpoint)
+			}
+		}
+		sub = subscriber(t, cfg, "")
+		OK(t, errors.Join(sub.Dial(Context(t), pub.Addr()), pub.WaitSubscribers(Context(t), 1), pub.Close()))
+		Eventually(t, "Remove has returned", func() bool { return len(removed) > 0 })
+		OK(t, <-removed)
+	}
+}
+
+func TestUntilCloseWithTwoWaysOrANameThatGoes(t *testing.T) {
+	NeedLinux(t)
+	t.Parallel()
+	cfg, ctx, url := config(t), Context(t), URL(t, "tcp")
+	cfg.UntilClose, cfg.StallTimeout = true, time.Second
+	at := func(host string) string { return strings.Replace(url, "127.0.0.1", host, 1) }
+	for _, killed := range []bool{false, true} {
+		names.Set("short.test", "127.0.3.1", "127.0.3.2")
+		pub, sub := publisher(t, cfg, at("127.0.3.1")), subscriber(t, cfg, "")
+		proxy := NewProxy(t, pub.Addr(), 0)
+		if killed {
+			names.Set("short.test", "127.0.0.1")
+			url = proxy.URL
+		} else {
+			OK(t, pub.Listen(ctx, at("127.0.3.2")))
+		}
+		OK(t, errors.Join(sub.DialAll(ctx, at("short.test")), pub.WaitSubscribers(ctx, 1), send(t, pub, 0, 1, sized(8)), receive(t, sub, 0, 1, sized(8))))
+		if killed {
+			proxy.Freeze()
+			names.Set("short.test")
+			_ = pub.Shutdown(Within(t, 0))
+			_ = gapOf(t, sub, 0)
+		} else {
+			OK(t, errors.Join(sub.Dial(ctx, at("127.0.0.1")), sub.Remove(ctx, at("127.0.0.1")))) // which waits until both addresses were tried
+			OK(t, pub.Close())
+		}
+		is(t, nextError(t, sub), io.EOF)
+	}
 }
 
 func TestRemoveGivesUpWhenItsContextEnds(t *testing.T) {
@@ -96,6 +175,7 @@ func TestTwoWaysToOneStreamDeliverOnce(t *testing.T) {
 		{"in memory", [2]string{"mem", "inproc"}, [2]bool{true, true}},
 		{"the publisher dials", [2]string{"ws", "tcp"}, [2]bool{false, false}},
 		{"each dials the other", [2]string{"tcp", "tcp"}, [2]bool{true, false}},
+		{"the first has a certificate", [2]string{"tls+tcp", "tcp"}, [2]bool{true, true}},
 		{"the second has a certificate", [2]string{"tcp", "tls+tcp"}, [2]bool{true, true}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -124,7 +204,9 @@ func TestTwoWaysToOneStreamDeliverOnce(t *testing.T) {
 			if c.dials[0] {
 				remove = sub.Remove
 			}
-			OK(t, errors.Join(remove(ctx, urls[0]), receive(t, sub, 5000, 20_000, sized(500))))
+			received := Go(t, func() error { return receive(t, sub, 5000, 20_000, sized(500)) })
+			OK(t, remove(ctx, urls[0]))
+			received()
 			publish(t, pub, "end", "")
 			if expect(t, sub, "end="); log.String() != "" || sub.Stats().Received != 20_001 {
 				t.Errorf("%d have come, and the log has:\n%s", sub.Stats().Received, &log)

@@ -14,6 +14,7 @@ import (
 
 	"go.nanomsg.org/mangos/v3"
 
+	"github.com/mangrove-sp/mangrove/internal/socket"
 	. "github.com/mangrove-sp/mangrove/internal/testkit"
 	"github.com/mangrove-sp/mangrove/pubsub"
 )
@@ -204,6 +205,54 @@ func TestUnwantedMessagesHoldNobodyUp(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestALateSubscriberTakesWhatItDoesNotWant(t *testing.T) {
+	t.Parallel()
+	for _, cfg := range []pubsub.Config{config(t), stored(t)} {
+		cfg.Backlog = true
+		pub := publisher(t, cfg, URL(t, "mem"))
+		OK(t, errors.Join(send(t, pub, 0, 100, sized(8)), pub.Publish(Context(t), "a", nil), send(t, pub, 0, 100, sized(8))))
+		Eventually(t, "all is in the backlog", func() bool { return pub.Stats().Waiting == 201 })
+		sub := subscriber(t, atSource(t), pub.Addr(), "a")
+		expect(t, sub, "a=")
+		Go(t, func() error { _, _ = sub.Recv(t.Context()); return nil })
+		Eventually(t, "the backlog is taken", func() bool { // which WaitTaken would ask for
+			if cfg.Store != "" {
+				return shelf(t, cfg).State.Taken == 201
+			}
+			taken, _ := socket.Of(pub).Taken(t.Context(), -1)
+			return taken == 201
+		})
+	}
+}
+
+func TestTheBooksLeaveOutWhatIsWithheld(t *testing.T) {
+	t.Parallel()
+	cfg := permitting(config(t), "a")
+	pub, sub := linked(t, cfg, URL(t, "mem"))
+	publish(t, pub, "a", "")
+	expect(t, sub, "a=")
+	OK(t, errors.Join(send(t, pub, 0, 1000, sized(8)), sub.Close(), pub.WaitTaken(Context(t))))
+
+	const count = 70_000 // more than are remembered one by one
+	cfg.ManualAck = true
+	pub, sub = linked(t, cfg, URL(t, "mem"))
+	Go(t, func() (err error) {
+		for n := 0; n < count && err == nil; n++ {
+			err = pub.PublishTopics(t.Context(), []string{"b", "b", "a"}, nil)
+		}
+		return err
+	})
+	for n := 0; n < count; n++ {
+		_, err := sub.Recv(t.Context())
+		OK(t, err)
+	}
+	OK(t, sub.Close())
+	is(t, pub.WaitTaken(Context(t)), pubsub.ErrLost)
+	if s := pub.Stats(); s.Sent < 0 || s.Sent > 2 || s.Accepted != count { // the split is an estimate then
+		t.Errorf("%+v", s.Traffic)
+	}
 }
 
 func TestNothingOutsidePermitIsSent(t *testing.T) {

@@ -50,7 +50,8 @@ func TestSubscribeBringsTheValuesOfNewTopics(t *testing.T) {
 		take("11:b.SAP=1")
 		OK(t, errors.Join(sub.Unsubscribe(Context(t), "a.*", "a.BMW"), sub.Subscribe(Context(t), "c", "a.BMW")))
 		take("10:a.BMW=1", "13:c=1")
-		if !cfg.FilterAtSource { // which can't have so long a pattern
+		OK(t, errors.Join(sub.Subscribe(Context(t), "c*"), sub.Unsubscribe(Context(t), "c"))) // it has had that value
+		if !cfg.FilterAtSource {                                                              // which can't have so long a pattern
 			OK(t, sub.Subscribe(Context(t), long+"2"))
 			take("15:" + long + "2=1")
 		}
@@ -108,6 +109,29 @@ func TestValuesJoinTheLiveStreamWhileLinksBreak(t *testing.T) {
 				got[topic] = value
 			}
 		}
+	})
+}
+
+func TestSubscribeWhileTheFirstValuesAreComing(t *testing.T) {
+	eitherEnd(t, []string{"tcp"}, func(t *testing.T, cfg pubsub.Config, url string) {
+		const count = 4000 // more than a link holds
+		pub, proxy := publisher(t, cfg, url), NewProxy(t, url, 0)
+		for n := range count {
+			OK(t, pub.Publish(t.Context(), fmt.Sprint("ab"[n%2:][:1], n), Payload(n, 3000)))
+		}
+		sub := subscriber(t, cfg, proxy.URL, "a*", "end")
+		Eventually(t, "some have come", func() bool { return sub.Stats().Received > 100 })
+		OK(t, sub.Subscribe(Context(t), "b*"))
+		proxy.HangUp()
+		for seen := map[uint64]bool{}; len(seen) < count; {
+			m, err := sub.Recv(Context(t))
+			if OK(t, err); seen[m.Seq] {
+				t.Fatalf("%s came twice", m.Topic)
+			}
+			seen[m.Seq] = true
+		}
+		publish(t, pub, "end", "")
+		expect(t, sub, "end=")
 	})
 }
 

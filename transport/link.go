@@ -67,7 +67,7 @@ type Link struct {
 	Logger *slog.Logger
 	// OnEvent hears of every connect, disconnect and failed attempt, one at a
 	// time. The link waits for it, so it should return soon, and it must not
-	// call Flush or Close.
+	// call Flush or Close, nor a publisher's Remove for an endpoint with links.
 	OnEvent func(Event)
 }
 

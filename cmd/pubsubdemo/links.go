@@ -43,7 +43,7 @@ func linkLines(rows []linkRow) string {
 
 // linkTable lays the rows out under a blank line and a heading, in at most so many lines.
 func linkTable(rows []linkRow, width, height int) []string {
-	if len(rows) == 0 || height < 3 {
+	if len(rows) == 0 || height < 2+min(len(rows), 2) {
 		return nil
 	}
 	rows, more := firstOf(rows, height-2)

@@ -112,7 +112,7 @@ func (s settings) forURLs(c *cli.Context, urls []string, listen bool) (pubsub.Co
 // hasHost reports whether --all-addresses can apply to a URL.
 func hasHost(url string) bool {
 	addr, _ := address.Parse(url)
-	return addr.Host != ""
+	return addr.Host != "" && addr.Port != "0"
 }
 
 // dialled returns the URLs that a command's flags make it dial.

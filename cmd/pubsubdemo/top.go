@@ -78,7 +78,7 @@ func top(c *cli.Context) error {
 		show = func(all row, rows []row) string {
 			width, height, _ := term.GetSize(int(os.Stdout.Fd())) // the table has a least size
 			width = max(width-1, 20)
-			links := linkTable(linkRows(sub.Stats().Peers), width, max(height/3, height-around-len(rows)))
+			links := linkTable(linkRows(sub.Stats().Peers), width, min(max(height/3, 4, height-around-len(rows)), height-around-2))
 			return home + strings.Join(append(table(status(sub), all, rows, width, height-len(links)), links...), clearLine+"\n") + clearBelow
 		}
 		fmt.Print(show(m.tick(time.Second)))

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"strconv"
 	"sync"
 	"time"
 
@@ -43,7 +44,7 @@ func serveHealth(w http.ResponseWriter, r *http.Request) {
 func serveMetrics(c *cli.Context) error {
 	addr := c.String("metrics")
 	host, port, err := net.SplitHostPort(addr)
-	if err != nil || port == "" {
+	if _, badPort := strconv.ParseUint(port, 10, 16); err != nil || badPort != nil {
 		return Usagef("--metrics is %q; want host:port, such as 127.0.0.1:9090, or :9090 for every interface", address.Redact(addr))
 	} else if host == "*" {
 		addr = ":" + port

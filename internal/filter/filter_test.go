@@ -133,6 +133,12 @@ func TestAPublishersLimits(t *testing.T) {
 		"100 patterns": func(over int) []string {
 			return slices.Concat(many("*%d", 40), many("%d*.x", 30), many("%d.*a*", 30+over))
 		},
+		"64 different": func(over int) (texts []string) {
+			for i := range 64 + over {
+				texts = append(texts, strings.NewReplacer("0", "a.", "1", "*.").Replace(fmt.Sprintf("%07b", i+1)))
+			}
+			return texts
+		},
 		"255 bytes": func(over int) []string { return []string{strings.Repeat("a", 255+over) + "*"} },
 		"8 *":       func(over int) []string { return []string{strings.Repeat("*.", 8+over) + "*"} },
 	} {

@@ -2,6 +2,7 @@ package filter
 
 import (
 	"fmt"
+	"maps"
 	"strings"
 )
 
@@ -47,6 +48,7 @@ const (
 	MaxLength   = 255
 	maxStars    = 8
 	maxPartial  = 100
+	maxForms    = 64
 )
 
 // ErrTooMany is the refusal at MaxPatterns.
@@ -65,6 +67,21 @@ func (p Pattern) isPartial() bool {
 		}
 	}
 	return false
+}
+
+// form is a wild pattern's stars and delimiters, and where it has other bytes. A topic can
+// be led down a path of the index for each form.
+func (p Pattern) form() Pattern {
+	var text []byte
+	for _, c := range []byte(p.Text) {
+		if c == '*' || isDelimiter(c) {
+			text = append(text, c)
+		} else if len(text) == 0 || text[len(text)-1] != 'x' {
+			text = append(text, 'x')
+		}
+	}
+	p.Text = string(text)
+	return p
 }
 
 // CheckSize returns why p can't be given to a publisher, if it can't.
@@ -90,6 +107,10 @@ func (s *Set) CheckRoom(more []Pattern) error {
 		} else if s.partial+fresh.partial > maxPartial {
 			return fmt.Errorf("%w: a publisher takes up to %d patterns in which an inner * stands beside other bytes than . and /", ErrBadTopic, maxPartial)
 		}
+	}
+	maps.DeleteFunc(fresh.forms, func(form Pattern, _ int) bool { return s.forms[form] > 0 })
+	if len(s.forms)+len(fresh.forms) > maxForms {
+		return fmt.Errorf("%w: a publisher takes patterns with up to %d different arrangements of inner *, . and /", ErrBadTopic, maxForms)
 	}
 	return nil
 }

@@ -17,6 +17,7 @@ type Set struct {
 
 	wild    map[Pattern]struct{}
 	index   Index[struct{}] // of those
+	forms   map[Pattern]int // how many of them have each
 	partial int             // how many of them are
 }
 
@@ -71,9 +72,10 @@ func (s *Set) Add(p Pattern) bool {
 		return false
 	case p.Wild:
 		if s.wild == nil {
-			s.wild = map[Pattern]struct{}{}
+			s.wild, s.forms = map[Pattern]struct{}{}, map[Pattern]int{}
 		}
 		s.wild[p] = struct{}{}
+		s.forms[p.form()]++
 		if s.index.Add(p, struct{}{}); p.isPartial() {
 			s.partial++
 		}
@@ -105,6 +107,10 @@ func (s *Set) Remove(p Pattern) bool {
 		return false
 	case p.Wild:
 		delete(s.wild, p)
+		form := p.form()
+		if s.forms[form]--; s.forms[form] == 0 {
+			delete(s.forms, form)
+		}
 		if s.index.Remove(p, struct{}{}); p.isPartial() {
 			s.partial--
 		}

@@ -218,10 +218,25 @@ func (in *Inbox[P]) Drain() {
 	in.shared.release()
 	in.draining = true
 	for s := range in.linked {
-		if s.nudge != nil {
-			s.paused = s.open
-			s.nudge()
-		}
+		s.drain()
+	}
+}
+
+// Drain is that of the inbox, for one source.
+func (s *Source[P]) Drain() {
+	in := s.in
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.endTurn(); in.shared.from == s {
+		in.shared.release()
+	}
+	s.drain()
+}
+
+func (s *Source[P]) drain() {
+	if s.nudge != nil {
+		s.paused, s.draining = s.open, true
+		s.nudge()
 	}
 }
 

@@ -21,9 +21,10 @@ type receipts struct {
 	unacked  numbers
 	// acked is a message up to which all are acknowledged. An Ack in order only
 	// raises it, which takes no lock.
-	acked  atomic.Int64
-	folded int64 // unacked has nothing up to this
-	paused bool  // until the sender has answered a Drain
+	acked    atomic.Int64
+	folded   int64 // unacked has nothing up to this
+	draining bool  // on the present link
+	paused   bool  // until the sender has answered a Drain
 
 	nudge   func()       // asks for a report soon; called with the lock
 	arrived int64        // bytes on the present link
@@ -37,7 +38,7 @@ type receipts struct {
 func (s *Source[P]) Track(nudge func()) {
 	s.in.mu.Lock()
 	defer s.in.mu.Unlock()
-	s.step, s.nudge, s.arrived = 1, nudge, 0
+	s.step, s.nudge, s.arrived, s.draining = 1, nudge, 0, s.in.draining
 	s.asked.Store(0)
 }
 
@@ -143,9 +144,9 @@ func (s *Source[P]) Report(window int, tidy bool) Report {
 	s.ahead = max(minWindow, min(window, totalAhead/max(len(in.linked), 1)))
 	r := Report{
 		Received: s.received, Taken: s.taken(), Breaks: s.breaks, Arrived: s.arrived, Queued: int64(s.queued),
-		Room: int64(s.ahead - s.queued), Active: pulse != s.pulse, Draining: in.draining,
+		Room: int64(s.ahead - s.queued), Active: pulse != s.pulse, Draining: s.draining,
 	}
-	if r.Hungry = s.handedOut() == s.received; in.draining {
+	if r.Hungry = s.handedOut() == s.received; s.draining {
 		r.Room = 0
 	} else if in.from == s { // the run that is being handed out can't be sifted
 		r.Room += int64(min(len(in.run), s.ahead/2))

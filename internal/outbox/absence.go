@@ -97,6 +97,9 @@ func (p *Place) Left(cause error) {
 		return
 	}
 	if t.left = true; t.Name == "" {
+		if !p.o.cfg.Backlog { // or else the next may want them
+			p.takeUnwanted()
+		}
 		p.giveUp(p.taken)
 		return
 	}

@@ -138,7 +138,10 @@ func (p *Place) attach(driver Driver, bell await.Bell, permit *filter.Sieve) {
 // detach ends the place's link. What was in flight counts as waiting.
 func (p *Place) detach() {
 	p.rouse()
-	p.glide()
+	if p.sel.routed {
+		p.o.release()
+		p.glide()
+	}
 	p.setSieves(nil, nil)
 	p.flight.Run.Buf.Release()
 	p.driver, p.flight, p.driving = nil, Item{}, false

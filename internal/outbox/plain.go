@@ -85,9 +85,6 @@ func (p *Place) readPlain() (run wire.Run) {
 	stop := p.nextStop()
 	if p.selective() {
 		if run, stop = p.gather(stop, wire.Head, picksPerWrite, wire.MaxSize); stop == 0 {
-			if run.Count == 0 && !p.sel.routed {
-				p.bell.Ring() // it has just left a skip, and has yet to scan
-			}
 			return run
 		}
 	}

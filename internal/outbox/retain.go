@@ -116,13 +116,13 @@ func (r *retained) where(from, to int64, keep func(*value) bool) (values []lastV
 // of is where for some topics, without a look at all the others.
 func (r *retained) of(topics []filter.Pattern, from, to int64, keep func(*value) bool) (values []lastValue) {
 	for i := 0; r != nil && i < len(topics); i++ {
-		if e := r.topics[topics[i].Text]; e != nil {
-			if v := e.Value.(*value); from < v.seq && v.seq <= to && keep(v) {
-				values = append(values, v.now())
-			}
+		if e := r.topics[topics[i].Text]; e != nil && keep(e.Value.(*value)) {
+			values = append(values, e.Value.(*value).now())
 		}
 	}
 	slices.SortFunc(values, bySeq)
+	values, _ = cutAt(values, to)
+	_, values = cutAt(values, from)
 	return values
 }
 

@@ -86,18 +86,17 @@ func (o *Outbox) route() {
 			r.at = r.at.Past(body)
 		}
 	}
-	o.routed()
-}
-
-// routed follows the routing of some messages. A peer that wants none of them must still
-// hear of its position, or its pin and the floor would never move. All peers together are
-// told a thousand times a second, and more often only to keep the log within its bound.
-func (o *Outbox) routed() {
-	r := &o.router
-	if o.log.End.Bytes >= r.askAt && o.store == nil {
+	if o.tellLater(); o.log.End.Bytes >= r.askAt && o.store == nil { // so that the pins stay within their bound
 		r.askAt = o.log.End.Bytes + int64(o.cfg.Resume/2)
 		o.ask(o.log.End.Seq)
 	}
+}
+
+// tellLater makes sure that peers hear of the messages that they have been moved past, or their
+// pins and the floor would never move. It waits a millisecond for each peer, from 20 ms to
+// a second, so that a crowd costs about as much as a few.
+func (o *Outbox) tellLater() {
+	r := &o.router
 	if r.timer == nil {
 		delay := min(max(time.Duration(len(r.places))*time.Millisecond, 20*time.Millisecond), time.Second)
 		r.timer = time.AfterFunc(delay, func() {

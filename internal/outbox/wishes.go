@@ -25,7 +25,9 @@ func (p *Place) Wish(format filter.Format, added, removed []filter.Pattern, vers
 		return err
 	}
 	o.router.edit(p, s.wishes.Format, slices.DeleteFunc(added, func(fresh filter.Pattern) bool { return !s.wishes.Add(fresh) }), nil)
-	p.unpick()
+	if p.unpick(); p.skipAt(p.at) != nil { // the rest of its values are chosen again
+		p.skipAt(p.at).told = false
+	}
 	p.track.wished = version
 	p.rouse()
 	return nil

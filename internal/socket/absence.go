@@ -29,13 +29,17 @@ func (s *Socket) part(l *link, cause error) {
 	case l.tracked == nil:
 		x.place = nil
 		s.endSource(x, cause)
-	case removed && s.hasPlace(x):
+	case removed && x.account.Stored():
 		s.keep(x)
 		s.conclude(x, nil)
 	case errors.Is(cause, track.ErrBye) && x.account.Stored() && s.ctx.Err() == nil: // the next life goes on from here
 		if s.keep(x); x.expected {
 			s.awaitReturn(x, errHandedOver)
 		}
+	case errors.Is(cause, track.ErrBye) && s.out == nil && x.account.Known && !x.complete && !x.handedOver && !removed && !s.over:
+		x.account.Ended = false // the stream goes on without us, and may be reached again
+		s.keep(x)
+		s.conclude(x, nil)
 	case errors.Is(cause, track.ErrBye), errors.Is(cause, track.ErrLeft) && (s.ctx.Err() != nil || removed):
 		if x.place != nil {
 			x.place.Left(outbox.ErrPeerLeft)
@@ -45,7 +49,9 @@ func (s *Socket) part(l *link, cause error) {
 		if x.handedOver && x.expected {
 			s.keep(x)
 			s.awaitReturn(x, errHandedOver)
-		} else if s.conclude(x, nil); x.Peer.Name != "" {
+		} else if s.conclude(x, nil); removed && s.out == nil {
+			s.forget(x)
+		} else if x.Peer.Name != "" && x.lineage.port == nil { // for its successor
 			s.keep(x)
 		}
 	case errors.Is(cause, track.ErrProtocol), errors.Is(cause, outbox.ErrLied), errors.Is(cause, wire.ErrTooLarge), errors.Is(cause, wire.ErrScribbled):

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/mangrove-sp/mangrove/internal/endpoint"
 	"github.com/mangrove-sp/mangrove/internal/outbox"
@@ -51,7 +50,8 @@ func (s *Socket) Vet(peer *endpoint.Peer) error {
 }
 
 // Introduce implements endpoint.Owner.
-func (s *Socket) Introduce(stream wire.Stream, peer *endpoint.Peer, limit int, seat func(track.Hello) error) (a track.Agreement, err error) {
+func (p *port) Introduce(stream wire.Stream, peer *endpoint.Peer, limit int, seat func(track.Hello) error) (a track.Agreement, err error) {
+	s := p.Socket
 	ours := track.Hello{Stream: s.id, Name: s.cfg.Name, Patience: s.cfg.StallTimeout, MaxSize: limit, Retains: s.cfg.Retain > 0}
 	if s.store != nil {
 		ours.Lives = s.store.Show()
@@ -65,7 +65,7 @@ func (s *Socket) Introduce(stream wire.Stream, peer *endpoint.Peer, limit int, s
 			k, err := vet(theirs)
 			if err == nil {
 				k.token = s.tokenFor(k)
-				join, err = s.claim(k, theirs, stream)
+				join, err = p.claim(k, theirs, stream)
 			}
 			return k.token, join, err
 		})
@@ -84,22 +84,14 @@ func (s *Socket) Introduce(stream wire.Stream, peer *endpoint.Peer, limit int, s
 		})
 	}
 	if errors.Is(err, track.ErrTwin) {
-		s.noteTwin(a.Stream)
+		s.mu.Lock()
+		p.standBy(a.Stream)
+		s.mu.Unlock()
 	} else if err == nil && s.store != nil && !a.Known && a.Start.Kind != outbox.Now {
 		_ = s.front.Flush(s.ctx) // so that all which was published counts; closing has done that already
 		a.Start, err = s.out.Resolve(a.Start)
 	}
 	return a, err
-}
-
-func (s *Socket) noteTwin(stream track.ID) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for k, x := range s.sessions {
-		if k.stream == stream {
-			x.twinAt = time.Now()
-		}
-	}
 }
 
 // tokenFor returns the secret by which all of the socket's diallers resume with one peer.
@@ -111,13 +103,14 @@ func (s *Socket) tokenFor(k key) track.ID {
 
 // claim admits a dialler, and keeps the others from its peer, so that the position which
 // it returns stands still until the link starts.
-func (s *Socket) claim(k key, theirs track.Hello, stream wire.Stream) (track.Join, error) {
+func (p *port) claim(k key, theirs track.Hello, stream wire.Stream) (track.Join, error) {
+	s := p.Socket
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	maps.DeleteFunc(s.claims, func(_ track.ID, other wire.Stream) bool { return other.HungUp() })
 	x, err := s.admits(k, theirs.Name, true)
 	if err == nil && s.claims[k.stream] != nil {
-		err = track.ErrTwin
+		err, p.twin = track.ErrTwin, k.stream
 	}
 	if err != nil {
 		return track.Join{}, err

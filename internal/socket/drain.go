@@ -84,7 +84,7 @@ func (s *Socket) ended(x *Session, sequel track.Sequel) {
 		sequel = max(sequel, s.sequel)
 	}
 	switch s.sequel = sequel; {
-	case sequel == track.Continued && s.cfg.UntilClose && !s.draining:
+	case sequel == track.Continued && s.cfg.UntilClose && !s.draining && !x.entry.removed:
 		x.handedOver = true
 	case s.isPair(): // its peer may still be receiving
 		x.complete = true

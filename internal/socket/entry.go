@@ -20,6 +20,8 @@ type entry struct {
 	ports    map[string]*port // by ip
 	err      error            // of the last failed attempt or broken link
 	down     bool             // an engine has lost the connection beneath its link
+	listener mangos.Listener
+	reached  bool // it has found a peer
 	removed  bool
 
 	ctx    context.Context // its ports'
@@ -51,20 +53,17 @@ func (s *Socket) Open(ctx context.Context, url string, verb Verb) error {
 	case addr.Network == "mem":
 		p.joinBroker()
 	case verb == Listen:
-		var bound string
-		bound, err = p.listen(url)
-		s.mu.Lock()
-		e.url = bound
-		s.mu.Unlock()
+		err = p.listen(url)
 	case verb == Dial:
 		err = p.dial(url)
 	}
-	if err == nil || errors.Is(err, ErrClosed) || errors.Is(err, outbox.ErrPeerLeft) {
-		return err
-	} else if e != nil {
+	if err != nil && e != nil {
 		s.mu.Lock()
 		s.withdraw(e)
 		s.mu.Unlock()
+	}
+	if err == nil || errors.Is(err, ErrClosed) || errors.Is(err, outbox.ErrPeerLeft) {
+		return err
 	}
 	return fmt.Errorf("%s %s: %w", verb, address.Redact(url), err)
 }
@@ -135,7 +134,7 @@ func (e *entry) unreached() bool {
 			return true
 		}
 	}
-	return len(e.ports) == 0
+	return !e.listens && !e.reached
 }
 
 func (e *entry) stats() transport.EndpointStats {

@@ -141,7 +141,14 @@ func (s *Socket) start(l *link) error {
 	if p.had && !p.entry.listens && l.pipe != nil {
 		s.reconnects++
 	}
-	p.tried, p.had, p.standby = true, true, false
+	p.tried, p.had, p.standby, p.entry.reached = true, true, false, true
+	for _, e := range s.entries {
+		for _, other := range e.ports {
+			if l.tracked != nil && other != p && !e.listens && other.twin == l.tracked.Hello.Stream {
+				other.standFor(l.session)
+			}
+		}
+	}
 	p.linked++
 	s.joined++
 	l.number, s.links[l] = s.joined, struct{}{}

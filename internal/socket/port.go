@@ -27,20 +27,20 @@ type port struct {
 	ctx    context.Context // ends when no more peers are wanted
 	cancel context.CancelFunc
 	busy   sync.WaitGroup // links and attempts; added to under mu while ctx lasts
-	done   chan struct{}  // closed when those have ended
 
 	// The socket's lock guards the rest.
 	linked   int
-	tried    bool // an attempt has ended, well or not
-	had      bool // it has reached a peer
-	standby  bool // its last attempt has reached one that has a link already
-	late     bool // a stream that it finds may have begun while the socket was receiving
-	unlisted bool // its address is no longer the name's
+	tried    bool     // an attempt has ended, well or not
+	had      bool     // it has reached a peer
+	standby  bool     // its last attempt has reached one that has a link already
+	twin     track.ID // that peer's stream
+	late     bool     // a stream that it finds may have begun while the socket was receiving
+	unlisted bool     // its address is no longer the name's
 }
 
 // newPort is called with the lock, while the entry's context lasts.
 func (s *Socket) newPort(e *entry, ip string, viaMangos bool) *port {
-	p := &port{Socket: s, entry: e, ip: ip, done: make(chan struct{})}
+	p := &port{Socket: s, entry: e, ip: ip}
 	if p.ctx, p.cancel = context.WithCancel(e.ctx); viaMangos {
 		p.mangos = mangosproto.MakeSocket(protocol{p})
 		_ = p.mangos.SetOption(mangos.OptionMaxRecvSize, s.cfg.MaxSize) // it is in range
@@ -49,7 +49,6 @@ func (s *Socket) newPort(e *entry, ip string, viaMangos bool) *port {
 	s.busy.Add(1)
 	context.AfterFunc(p.ctx, func() {
 		defer s.busy.Done()
-		defer close(p.done)
 		// mangos deadlocks if it closes a pipe that it is just adding.
 		if p.busy.Wait(); p.mangos != nil {
 			_ = p.mangos.Close() // its only error would be our protocol's
@@ -73,16 +72,35 @@ func (p *port) dial(url string) error {
 	})
 }
 
-// listen returns the address that can be dialled.
-func (p *port) listen(url string) (string, error) {
+func (p *port) listen(url string) error {
 	l, err := p.mangos.NewListener(endpoint.Scheme+url, nil)
 	if err == nil {
 		err = l.Listen()
 	}
-	if err != nil {
-		return "", err
+	if err == nil {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.entry.listener, p.entry.url = l, l.Address()
 	}
-	return l.Address(), nil
+	return err
+}
+
+// standBy notes that the port leads to a stream with which another has a link, or is about to.
+func (p *port) standBy(stream track.ID) {
+	p.twin = stream
+	for _, x := range p.sessions {
+		if x.key.stream == stream {
+			p.standFor(x)
+		}
+	}
+}
+
+func (p *port) standFor(x *Session) {
+	maps.DeleteFunc(x.twins, func(other *port, _ time.Time) bool { return other.ctx.Err() != nil })
+	if x.twins == nil {
+		x.twins = map[*port]time.Time{}
+	}
+	x.twins[p], p.had, p.late, p.entry.reached = time.Now(), true, !p.entry.listens, true
 }
 
 // Context implements endpoint.Owner.
@@ -104,14 +122,12 @@ func (p *port) Failed(url, addr string, dialled bool, cause error) {
 	p.mu.Lock()
 	twin := errors.Is(cause, track.ErrTwin)
 	switch p.tried, p.standby = true, twin && dialled; {
-	case p.standby && len(p.links) > 0: // or else the other is still shaking hands
-		p.had, p.late = true, true
+	case p.standby:
 		p.report.recovered(url)
-		p.review()
 	case !twin:
 		p.entry.err = notEOF(cause)
-		p.changed.Broadcast()
 	}
+	p.review()
 	quiet := twin || p.over || p.ctx.Err() != nil
 	if p.mu.Unlock(); !quiet {
 		p.report.failure(transport.Event{Kind: transport.Failed, Endpoint: url, Peer: &transport.Peer{Addr: addr}, Err: cause}, dialled)

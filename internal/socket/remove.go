@@ -5,9 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
+
+	"go.nanomsg.org/mangos/v3"
 
 	"github.com/mangrove-sp/mangrove/internal/address"
 	"github.com/mangrove-sp/mangrove/internal/outbox"
@@ -15,14 +16,18 @@ import (
 
 var (
 	errRemoved = errors.New("its endpoint was removed while it had no link")
-	errMoved   = errors.New("its endpoint was removed, and the link goes on through another")
+	errMoved   = errors.New("its endpoint was removed, and the link was to go on through another")
 )
 
 // Remove closes an endpoint, and ends its links once they have delivered what was sent.
+// It waits for no callback, since it may be called from one.
 func (s *Socket) Remove(ctx context.Context, url string) error {
-	e, links, err := s.unlist(ctx, url)
+	listener, links, err := s.unlist(ctx, url)
 	if err != nil {
 		return err
+	}
+	if listener != nil {
+		_ = listener.Close() // now, so that its address is free; the port's end does it again
 	}
 	var final int64
 	if s.out != nil {
@@ -33,20 +38,20 @@ func (s *Socket) Remove(ctx context.Context, url string) error {
 		err = cmp.Or(s.synced(ctx), s.out.Deliver(ctx, places))
 		final = s.out.Last()
 	}
+	s.prepareParting(ctx, links)
 	for _, l := range links {
-		if err != nil && l.plain != nil {
+		if l.moved {
+			l.stream.Close(errMoved) // so that no goodbye can follow
+		} else if err != nil && l.plain != nil {
 			l.plain.Abort()
 		}
 	}
 	s.sayBye(ctx, links, final)
-	for _, p := range e.ports { // they no longer change
-		<-p.done
-	}
 	return err
 }
 
-// unlist withdraws the entry of a URL, and returns those of its links that are to say goodbye.
-func (s *Socket) unlist(ctx context.Context, url string) (e *entry, leaving []*link, err error) {
+// unlist withdraws the entry of a URL, and returns its listener, if it has one, and its links.
+func (s *Socket) unlist(ctx context.Context, url string) (_ mangos.Listener, links []*link, err error) {
 	addr, err := address.Parse(url)
 	if err != nil {
 		return nil, nil, err
@@ -54,7 +59,8 @@ func (s *Socket) unlist(ctx context.Context, url string) (e *entry, leaving []*l
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.awaitFirstAttempts(ctx, addr)
-	switch e = s.entryOf(addr); {
+	e := s.entryOf(addr)
+	switch {
 	case s.closing:
 		return nil, nil, ErrClosed
 	case ctx.Err() != nil:
@@ -63,28 +69,51 @@ func (s *Socket) unlist(ctx context.Context, url string) (e *entry, leaving []*l
 		return nil, nil, fmt.Errorf("remove %s: the socket has no such endpoint", addr)
 	}
 	s.withdraw(e)
-	for _, x := range slices.Collect(maps.Values(s.sessions)) {
-		switch standsBy := time.Since(x.twinAt) < 4*maxRedial; {
-		case x.entry != e:
-		case x.link != nil && standsBy:
-			x.link.moved = true
-			go x.link.stream.Close(errMoved)
-		case x.link != nil, standsBy, e.listens:
-		case x.account.Stored():
+	for _, x := range s.sessions {
+		if x.entry != e || x.link != nil || x.move() || e.listens {
+			continue
+		} else if x.giveUp(); x.moving || x.account.Stored() {
 			s.conclude(x, nil)
-		default:
-			if s.conclude(x, errRemoved); !s.hasPlace(x) {
-				s.forget(x)
-			}
+		} else {
+			s.conclude(x, errRemoved)
 		}
 	}
 	s.review()
-	return e, slices.DeleteFunc(s.sortedLinks(), func(l *link) bool { return l.port.entry != e || l.moved }), nil
+	return e.listener, slices.DeleteFunc(s.sortedLinks(), func(l *link) bool { return l.port.entry != e }), nil
 }
 
-// hasPlace reports whether a subscriber would go on where it has stopped if it dialled the peer again.
-func (s *Socket) hasPlace(x *Session) bool {
-	return x.account.Stored() || s.out == nil && s.cfg.Name != ""
+// prepareParting decides which links move to another endpoint. On the others a subscriber gives
+// back what the publisher will offer again, as in Drain. From a store it would rather go on itself.
+func (s *Socket) prepareParting(ctx context.Context, links []*link) {
+	ctx, cancel := context.WithTimeout(ctx, outbox.Grace(s.cfg.StallTimeout))
+	defer cancel()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var draining []*link
+	for _, l := range links {
+		if x := l.session; x.link != l || l.tracked == nil {
+			continue
+		} else if l.moved = x.move(); !l.moved && s.out == nil && len(l.tracked.Lives) == 0 {
+			x.source.Drain()
+			draining = append(draining, l)
+		}
+	}
+	for _, l := range draining {
+		for l.session.link == l && !l.session.complete && s.changed.Wait(ctx, &s.mu) == nil {
+			continue
+		}
+	}
+}
+
+// move hands the session to an endpoint that stands by for its peer, and reports whether there is one.
+func (x *Session) move() bool {
+	for p, last := range x.twins {
+		if p.ctx.Err() == nil && time.Since(last) < 4*maxRedial { // it is still trying
+			x.entry, x.moving = p.entry, true
+			return true
+		}
+	}
+	return false
 }
 
 func (s *Socket) entryOf(addr address.Address) (found *entry) {

@@ -10,21 +10,30 @@ import (
 // This file decides which session a tracked peer has, and whose place it may take.
 
 // sessionOf returns the session that has to do with a tracked peer. A subscriber has one for
-// each stream, by whichever way that comes, unless two certificates say that they differ.
-func (s *Socket) sessionOf(k key) (found *Session) {
+// each stream, by whichever way that comes. But it takes no stranger's word against a certificate.
+func (s *Socket) sessionOf(k key, dialled bool) (found *Session) {
 	if x := s.sessions[k]; s.out != nil || x != nil && x.link != nil {
 		return x
 	}
 	for other, x := range s.sessions {
-		switch compatible := other.owner == k.owner || other.owner == ""; {
+		switch trusted := dialled || !x.isOther(k); {
 		case other.stream != k.stream:
-		case x.link != nil && (compatible || k.owner == ""):
+		case x.link != nil && (trusted || k.owner == ""):
 			return x
-		case compatible && (found == nil || x.since.After(found.since)): // never one whose Peer has a certificate that this one lacks
+		case trusted && (found == nil || x.since.After(found.since)):
 			found = x
 		}
 	}
 	return found
+}
+
+// isOther reports whether the session's Peer has a certificate that a link with this key lacks.
+// Such a link gets a session of its own, which can start only where all of this one is taken.
+func (x *Session) isOther(k key) bool { return x.key.owner != "" && x.key.owner != k.owner }
+
+func (x *Session) allTaken() bool {
+	received, taken, _ := x.source.Position()
+	return taken == received
 }
 
 // rival returns the session whose place a tracked peer with this name would take.
@@ -52,11 +61,11 @@ func (s *Socket) predecessor(k key, name string, dialled bool) *link {
 // admits returns the session that a tracked peer resumes, if any, or why it can't have a link now.
 // A dialler comes with the same token again only when it has given its last link up.
 func (s *Socket) admits(k key, name string, dialled bool) (*Session, error) {
-	x := s.sessionOf(k)
+	x := s.sessionOf(k, dialled)
 	switch {
 	case s.over && (x == nil || x.link == nil && !x.awaited):
 		return nil, errClosing
-	case x != nil && x.link != nil && (dialled || x.key != k):
+	case x != nil && x.link != nil && (dialled || x.key != k), x != nil && x.isOther(k) && !x.allTaken():
 		return nil, track.ErrTwin
 	}
 	return x, s.yields(s.rival(k, name), k, name)

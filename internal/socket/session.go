@@ -30,8 +30,9 @@ type Session struct {
 	place      *outbox.Place
 	account    track.Account // its link's, while it has one
 	view       *track.View[*Session]
-	entry      *entry    // of its latest link
-	twinAt     time.Time // when a second link to its peer was last turned down
+	entry      *entry              // of its latest link
+	twins      map[*port]time.Time // those that stand by for its peer, and when each last tried
+	moving     bool                // its link was ended for one of them
 	key        key
 	lineage    lineage
 	link       *link
@@ -45,7 +46,7 @@ type Session struct {
 	kept       *list.Element // in the socket's list, while it has no link
 }
 
-// Pipe returns the pipe of the latest link, if mangos made it.
+// Pipe returns the pipe of a drop-in's latest link.
 func (x *Session) Pipe() mangos.Pipe { return *x.pipe.Load() }
 
 // A lineage is the peers that succeed one another: those of a pair, those that
@@ -83,13 +84,20 @@ func (s *Socket) join(l *link) error {
 	x := &Session{Peer: l.peer, endpoint: l.endpoint, lineage: s.lineageOf(l, l.peer.Name)}
 	x.account.Start = s.cfg.Start
 	resumed := false
+	var before *Session // of the same stream, under another certificate
 	if l.tracked != nil {
 		x.key = keyOf(l.peer, l.tracked.Hello)
 		old, err := s.admits(x.key, l.peer.Name, l.tracked.Dialled)
 		if err != nil {
 			return err
 		}
-		if old != nil && !s.replaceFork(old, x, l.tracked.Lives) {
+		switch {
+		case old == nil, s.replaceFork(old, x, l.tracked.Lives):
+		case old.isOther(x.key):
+			x.account, before = old.account, old
+			s.conclude(old, nil)
+			s.forget(old)
+		default:
 			delete(s.sessions, old.key)
 			old.key, old.lineage, x, resumed = x.key, x.lineage, old, true
 		}
@@ -97,7 +105,7 @@ func (s *Socket) join(l *link) error {
 		return errClosing
 	}
 	elder := s.last[x.lineage]
-	if elder == x || elder != nil && elder.link != nil || resumed && s.out == nil {
+	if elder == x || elder != nil && elder.link != nil || (resumed || before != nil) && s.out == nil {
 		elder = nil
 	}
 	if err := s.joinOutbox(l, x, elder); err != nil {
@@ -113,7 +121,10 @@ func (s *Socket) join(l *link) error {
 	if s.in != nil && !resumed {
 		placed := s.cfg.Name != "" && l.tracked != nil && len(l.tracked.Lives) > 0 // its store may know the name
 		x.account.FromStart = (elder != nil || l.port.late && !placed) && !s.isPair() && x.account.Start.Kind == outbox.Now
-		s.addSource(l, x)
+		if s.addSource(l, x); before != nil {
+			received, _, breaks := before.source.Position()
+			x.source.Begin(received, breaks)
+		}
 	}
 	if s.out == nil && l.tracked != nil && len(l.tracked.Lives) > 0 {
 		s.followStore(x, l.tracked)
@@ -122,8 +133,10 @@ func (s *Socket) join(l *link) error {
 		s.last[x.lineage] = x
 	}
 	s.unkeep(x)
-	x.link, x.entry, l.session, l.peer, l.place = l, l.port.entry, x, x.Peer, x.place
-	x.pipe.Store(&l.pipe)
+	x.link, x.entry, x.moving, l.session, l.peer, l.place = l, l.port.entry, false, x, x.Peer, x.place
+	if delete(x.twins, l.port); x.entry.url == "" { // only a drop-in needs it, and it keeps the whole link
+		x.pipe.Store(&l.pipe)
+	}
 	if s.in != nil && (!x.account.Ended || s.isPair()) && !s.draining {
 		mark(&x.expected, true, &s.expected)
 		x.source.Reopen()

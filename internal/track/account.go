@@ -107,14 +107,6 @@ func (a *Account) Join(received, taken, breaks int64) Join {
 	return Join{a.Known, received, taken, breaks, a.first, a.Start}
 }
 
-// decided is the last message of which the sender has said whether it comes.
-func (a *Account) decided() int64 {
-	if a.values > 0 {
-		return a.to
-	}
-	return a.at
-}
-
 // Stored reports whether the sender has a store.
 func (a *Account) Stored() bool { return len(a.Lives) > 0 }
 

@@ -44,6 +44,9 @@ func (v *vitals) hear(stamp, echo int64) {
 // that peer's newest message, as far as its heartbeats have told.
 func (l *Link[P]) Vitals() (roundTrip time.Duration, heard time.Time, newest int64) {
 	v := &l.vitals
+	if l.Heard == nil { // it is in this process, and needs no heartbeat
+		v.heardAt.Store(int64(v.now()))
+	}
 	return time.Duration(v.trip.Load()), v.born.Add(time.Duration(v.heardAt.Load())), v.newest.Load()
 }
 

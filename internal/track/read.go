@@ -92,7 +92,7 @@ func (l *Link[P]) follow(f frame, buf *wire.Buffer) (err error) {
 		if l.View == nil {
 			return violation("it confirms patterns, and this end has none")
 		}
-		err = l.View.confirm(f.n[0]-1, a.decided())
+		err = l.View.confirm(f.n[0]-1, a.at)
 	case kindBreak:
 		l.tell(a.broke(f.n[0]), f.n[0])
 	case kindAsk:

@@ -2,6 +2,8 @@ package track
 
 import (
 	"container/list"
+	"math"
+	"slices"
 
 	"github.com/mangrove-sp/mangrove/internal/filter"
 	"github.com/mangrove-sp/mangrove/internal/wire"
@@ -30,7 +32,11 @@ func (v *View[P]) lack(patterns []filter.Pattern, since int64) {
 	}
 }
 
-func (v *View[P]) settle(e *list.Element) { delete(v.lacked, v.lacks.Remove(e).(*lack).pattern) }
+func (v *View[P]) settle(e *list.Element) {
+	if delete(v.lacked, v.lacks.Remove(e).(*lack).pattern); v.lacks.Len() == 0 {
+		v.gone = filter.Index[int64]{}
+	}
+}
 
 // ask returns the request for the first lacks, if there are any. After a broken link it
 // asks for the same ones again, from where their values have stopped.
@@ -83,22 +89,24 @@ func (v *View[P]) recalled(values wire.Run, more bool) error {
 	return nil
 }
 
-func (v *View[P]) isFresh(body []byte) (asked bool) {
+// isFresh reports whether a value is asked for, and no pattern had brought it when that was added.
+func (v *View[P]) isFresh(body []byte) bool {
 	if v.index == nil {
 		v.index = new(filter.Index[filter.Pattern])
 		for _, p := range v.all() {
 			v.index.Add(p, p)
 		}
 	}
-	older := v.index.Match(body, v.Format.Find(body), func(patterns []filter.Pattern) bool {
+	separator, asked := v.Format.Find(body), int64(math.MaxInt64) // the first version that has
+	older := v.index.Match(body, separator, func(patterns []filter.Pattern) bool {
 		for _, p := range patterns {
-			e := v.lacked[p]
-			if e == nil {
+			if e := v.lacked[p]; e == nil {
 				return true
+			} else if lackOf(e).asked {
+				asked = min(asked, lackOf(e).version)
 			}
-			asked = asked || lackOf(e).asked
 		}
 		return false
 	})
-	return asked && !older
+	return !older && asked < math.MaxInt64 && !v.gone.Match(body, separator, func(versions []int64) bool { return slices.Max(versions) > asked })
 }

@@ -39,7 +39,8 @@ type View[P any] struct {
 
 	lacks  list.List // of *lack, oldest first
 	lacked map[filter.Pattern]*list.Element
-	after  int64 // the last value that has come for the first lacks
+	gone   filter.Index[int64] // patterns that were removed while there were lacks, with that version
+	after  int64               // the last value that has come for the first lacks
 }
 
 // View returns one for a new publisher.
@@ -102,6 +103,8 @@ func (v *View[P]) note(patterns []filter.Pattern, add bool) {
 	for _, p := range patterns {
 		if e := v.lacked[p]; e != nil && !add {
 			v.settle(e)
+		} else if !add && v.lacks.Len() > 0 {
+			v.gone.Add(p, v.version)
 		}
 		if _, undone := v.unsent[p]; undone {
 			delete(v.unsent, p)
