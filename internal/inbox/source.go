@@ -154,6 +154,8 @@ func (s *Source[P]) quitLine() {
 		s.leftAt, in.leaving[s.endpoint] = 0, slices.DeleteFunc(in.leaving[s.endpoint], func(other *Source[P]) bool { return other == s })
 		if next := s.firstToLeave(); next != nil {
 			next.bell.Ring()
+		} else {
+			delete(in.leaving, s.endpoint)
 		}
 		in.arrived.Broadcast()
 	}
