@@ -207,6 +207,32 @@ func TestUnwantedMessagesHoldNobodyUp(t *testing.T) {
 	})
 }
 
+// The publisher goes far beyond ResumeBytes with no word from the subscriber.
+func TestWhatIsUnwantedIsNoGapAfterABreak(t *testing.T) {
+	t.Parallel()
+	for _, change := range []bool{false, true} {
+		cfg := atSource(t)
+		cfg.ResumeBytes, cfg.SendBuffer, cfg.StallTimeout = 1<<20, 100_000, time.Hour
+		pub := publisher(t, cfg, URL(t, "tcp"))
+		proxy := NewProxy(t, pub.Addr(), 0)
+		sub := subscriber(t, cfg, proxy.URL, "a")
+		OK(t, pub.WaitSubscribers(Context(t), 1))
+		publish(t, pub, "a", "before")
+		expect(t, sub, "a=before")
+		is(t, func() error { _, err := sub.Recv(Within(t, 0)); return err }(), context.DeadlineExceeded)
+		OK(t, pub.WaitTaken(Context(t)))
+		proxy.Freeze()
+		OK(t, send(t, pub, 0, 10_000, sized(1000)))
+		if publish(t, pub, "a", "after"); change {
+			is(t, sub.Subscribe(Within(t, 10*time.Millisecond), "b"), context.DeadlineExceeded)
+		}
+		if proxy.HangUp(); change { // the publisher can't know whether any of them were b's
+			is(t, nextError(t, sub), pubsub.ErrGap)
+		}
+		expect(t, sub, "a=after")
+	}
+}
+
 func TestALateSubscriberTakesWhatItDoesNotWant(t *testing.T) {
 	t.Parallel()
 	for _, cfg := range []pubsub.Config{config(t), stored(t)} {

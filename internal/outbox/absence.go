@@ -161,6 +161,7 @@ func (o *Outbox) forget() bool {
 	}
 	for _, p := range keepers {
 		switch t := p.track; {
+		case p.passQuietly(last):
 		case o.cfg.Strict && p.overdue(), !p.away() && (t.Received >= last || o.cfg.Drop):
 			t.forgotten = last // only a successor would miss them, and it is told
 			p.repin()

@@ -30,7 +30,7 @@ func (r *router) enter(p *Place) {
 	if sieve := p.sel.narrower(); sieve != nil {
 		if len(r.places) == 0 {
 			r.places, r.at = map[*Place]struct{}{}, p.o.log.End
-			r.askAt = r.at.Bytes + int64(p.o.cfg.Resume/2)
+			r.askAt = r.at.Bytes + int64(p.o.cfg.Resume/4)
 		}
 		r.places[p], p.o.quick = struct{}{}, 0
 		r.edit(p, sieve.Format, sieve.All(), nil)
@@ -87,8 +87,13 @@ func (o *Outbox) route() {
 		}
 	}
 	if o.tellLater(); o.log.End.Bytes >= r.askAt && o.store == nil { // so that the pins stay within their bound
-		r.askAt = o.log.End.Bytes + int64(o.cfg.Resume/2)
-		o.ask(o.log.End.Seq)
+		r.askAt = o.log.End.Bytes + int64(o.cfg.Resume/4)
+		for p := range r.places {
+			if p.track != nil && p.track.Received < min(p.at, p.sel.lastPick()) {
+				p.sel.ask = true
+				p.bell.Ring()
+			}
+		}
 	}
 }
 

@@ -23,6 +23,7 @@ type selection struct {
 	until  segment.Position
 	routed bool // until is where the router is
 
+	ask    bool // for a receipt, since its pin is getting old
 	untold bool // the place has passed messages, and its peer doesn't know
 	due    bool // it is to be told, even if nothing else is to be sent
 }

@@ -14,6 +14,7 @@ type skip struct {
 	why      Why
 	values   []lastValue
 	hidden   []lastValue // the values that the place's sieves don't pass
+	quiet    *quiet      // if the skip is part of one
 	open     bool        // the peer is off the log, and to is how far its books go
 	told     bool        // on the present link
 }

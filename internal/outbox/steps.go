@@ -24,10 +24,9 @@ func (p *Place) nextTracked() Item {
 			it.B = s.to - int64(len(s.after(p.at))+len(s.hidden))
 		}
 		return it
-	case t.wished != 0:
-		it := Item{Step: Wished, A: t.wished}
-		t.wished = 0
-		return it
+	case t.wished:
+		t.wished = false
+		return Item{Step: Wished, A: t.version}
 	case t.draining && !t.stopped:
 		var kept int64
 		kept, t.offered = p.stop()
@@ -41,6 +40,9 @@ func (p *Place) nextTracked() Item {
 	case t.asked < o.asked && o.asked <= p.at && p.taken < o.asked:
 		t.asked = o.asked
 		return Item{Step: Ask, A: t.asked}
+	case p.sel.ask:
+		p.sel.ask = false
+		return Item{Step: Ask, A: p.at}
 	case p.at < o.log.End.Seq && (o.linked > 2*max(t.crowd, smallCrowd) || 2*max(o.linked, smallCrowd) < t.crowd):
 		t.crowd = o.linked
 		return Item{Step: Ask, B: int64(t.crowd) * pausePerPeer.Microseconds()}
@@ -75,10 +77,10 @@ func (p *Place) nextInSkip(s *skip) (it Item) {
 		}
 		p.repin()
 		return p.nextTracked()
-	case !s.told && t.heardAt.IsZero() && len(s.values)+len(s.hidden) > 0: // its patterns may be on their way
+	case !s.told && t.heardAt.IsZero() && (len(s.values)+len(s.hidden) > 0 || s.quiet != nil): // its patterns may be on their way
 	case !s.told:
 		p.tell(s)
-		it = Item{Step: Skip, A: s.to, B: int64(len(s.after(p.at))), Hidden: int64(len(s.hidden)), Why: s.why}
+		it = Item{Step: Skip, A: s.to, B: int64(len(s.after(p.at))), Hidden: p.notMissed(s), Why: s.why}
 		if it.B == 0 {
 			p.seek(s.to)
 		}

@@ -50,13 +50,15 @@ type tracking struct {
 	stuck time.Time
 
 	// Of the present link.
-	started, ended bool
-	credit, spent  int64 // bytes
-	broke, asked   int64
-	crowd          int   // how many links there were when it was last told to pace its receipts
-	wished         int64 // the version of its patterns, until that is confirmed
-	recalling      bool
-	recalled       []lastValue // still to be sent
+	started, ended    bool
+	credit, spent     int64 // bytes
+	broke, asked      int64
+	crowd             int   // how many links there were when it was last told to pace its receipts
+	version, wishedAt int64 // of its patterns, and the message after which that applies
+	wished            bool  // the version is yet to be confirmed
+	quiet             quiet
+	recalling         bool
+	recalled          []lastValue // still to be sent
 
 	absence
 }
@@ -91,6 +93,7 @@ func (o *Outbox) Track(p *Place, terms Terms, driver Driver, bell await.Bell) (*
 		t.stuck = time.Time{}
 	}
 	p.moveBooks(terms.Received)
+	p.resumeQuietly(t.quiet, terms.Known)
 	*t = tracking{Terms: terms, pin: t.pin, breaks: t.breaks, broke: t.breaks, active: t.active, frozen: t.frozen, stuck: t.stuck, unmet: t.unmet, enrolling: t.enrolling, started: terms.Known}
 	for _, s := range p.skips {
 		if s.told = false; s.why == Joined {

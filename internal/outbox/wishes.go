@@ -28,7 +28,7 @@ func (p *Place) Wish(format filter.Format, added, removed []filter.Pattern, vers
 	if p.unpick(); p.skipAt(p.at) != nil { // the rest of its values are chosen again
 		p.skipAt(p.at).told = false
 	}
-	p.track.wished = version
+	p.track.version, p.track.wishedAt, p.track.wished = version, p.at, true
 	p.rouse()
 	return nil
 }
