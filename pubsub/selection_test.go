@@ -354,6 +354,7 @@ func TestAPermitThatIsEmptyOrWrongGivesNothing(t *testing.T) {
 		if numbers, missed := untilEnd(t, sub); len(numbers) > 0 || missed > 0 {
 			t.Errorf("%v came, and %d were missed", numbers, missed)
 		}
+		OK(t, sub.Close())
 		cfg, events := watched(t)
 		pub = publisher(t, permitting(cfg, "*", "a|b"), url)
 		subscriber(t, config(t), url)
