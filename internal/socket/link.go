@@ -127,7 +127,7 @@ func (l *link) refuse(cause error) {
 func (s *Socket) start(l *link) error {
 	p := l.port
 	if t := l.tracked; t != nil && t.Dialled {
-		if s.claims[t.Hello.Stream] != t.Stream { // it had hung up, so another dialler was let through
+		if other := s.claims[t.Hello.Stream]; other != nil && other != t.Stream { // it had hung up, so another dialler was let through
 			return track.ErrTwin
 		}
 		delete(s.claims, t.Hello.Stream)
