@@ -48,8 +48,8 @@ func (e *endpoints) DialAll(ctx context.Context, url string) error {
 	return e.open(ctx, url, socket.DialAll)
 }
 
-// Remove closes an endpoint, given as it was opened or as Addrs shows it. A subscriber treats
-// what has arrived from there as Drain does. A publisher first waits until the subscribers
+// Remove closes an endpoint, given as it was opened or as Addrs shows it. A subscriber still
+// hands out what has arrived, unless it gives that back to a backlog. A publisher first waits until the subscribers
 // there have received all that was published, or until ctx ends. Unless it has a Store, they
 // then get [ErrGap], since the stream goes on without them. A link for which another
 // endpoint stands by moves there, and loses nothing.

@@ -215,6 +215,33 @@ func TestTwoWaysToOneStreamDeliverOnce(t *testing.T) {
 	}
 }
 
+func TestALinkMovesToAnotherCertificateWhileItsSubscriberIsBehind(t *testing.T) {
+	t.Parallel()
+	for _, schemes := range [][2]string{{"tcp", "tls+tcp"}, {"tls+tcp", "tcp"}} {
+		cfg, ctx, from, to := config(t), Context(t), URL(t, schemes[0]), URL(t, schemes[1])
+		cfg.Backlog, cfg.ManualAck = true, true
+		pub, sub := linked(t, cfg, from)
+		OK(t, errors.Join(send(t, pub, 0, 6, sized(8)), pub.Listen(ctx, to), sub.Dial(ctx, to)))
+		Eventually(t, "they have arrived", func() bool { return sub.Stats().Received == 6 })
+		OK(t, errors.Join(sub.Remove(ctx, from), send(t, pub, 6, 10, sized(8))))
+		Eventually(t, "the rest has arrived", func() bool { return sub.Stats().Received == 10 })
+		var got []pubsub.Message
+		for n := range 10 {
+			m, err := sub.Recv(ctx)
+			if OK(t, errors.Join(err, Is(m.Payload, n, 8))); n >= 6 && schemes[1] == "tcp" && m.Peer.Cert != nil {
+				t.Errorf("message %d is shown with a certificate that its link lacks", n)
+			}
+			got = append(got, m)
+		}
+		sub.Ack(got[1:]...)
+		is(t, pub.WaitTaken(Within(t, 200*time.Millisecond)), context.DeadlineExceeded)
+		sub.Ack(got[0])
+		if OK(t, errors.Join(pub.WaitTaken(ctx), pub.Close())); pub.Stats().Accepted != 10 || pub.Stats().Lost > 0 {
+			t.Errorf("%+v", pub.Stats().Traffic)
+		}
+	}
+}
+
 // A replica publishes on its own address, and subscribes to all that have the fleet's name.
 type replica struct {
 	ip  string

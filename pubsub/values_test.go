@@ -51,7 +51,8 @@ func TestSubscribeBringsTheValuesOfNewTopics(t *testing.T) {
 		OK(t, errors.Join(sub.Unsubscribe(Context(t), "a.*", "a.BMW"), sub.Subscribe(Context(t), "c", "a.BMW")))
 		take("10:a.BMW=1", "13:c=1")
 		OK(t, errors.Join(sub.Subscribe(Context(t), "c*"), sub.Unsubscribe(Context(t), "c"))) // it has had that value
-		if !cfg.FilterAtSource {                                                              // which can't have so long a pattern
+		OK(t, errors.Join(sub.Subscribe(Context(t), "c"), sub.Unsubscribe(Context(t), "c*")))
+		if !cfg.FilterAtSource { // which can't have so long a pattern
 			OK(t, sub.Subscribe(Context(t), long+"2"))
 			take("15:" + long + "2=1")
 		}

@@ -19,6 +19,8 @@ type receipts struct {
 	kept     int64 // what follows this message will be offered again
 	breaks   int64 // of the sender's, handed out
 	unacked  numbers
+	elder    interface{ taken() int64 } // has the messages up to start, until they are taken
+	start    int64
 	// acked is a message up to which all are acknowledged. An Ack in order only
 	// raises it, which takes no lock.
 	acked    atomic.Int64
@@ -66,6 +68,20 @@ func (s *Source[P]) Begin(seq, breaks int64) {
 	}
 }
 
+// Follow is Begin for a source that goes on with the stream of another, which has ended.
+func (s *Source[P]) Follow(elder *Source[P]) {
+	s.in.mu.Lock()
+	defer s.in.mu.Unlock()
+	s.received, s.start, s.breaks, s.elder = elder.received, elder.received, elder.breaks, elder
+	s.endpoint = elder.endpoint // so that it waits its turn
+}
+
+// Spent reports whether all that has been received is taken.
+func (s *Source[P]) Spent() bool {
+	received, taken, _ := s.Position()
+	return taken == received
+}
+
 // Values queues a run of numbered frames, which ends with message seq.
 func (s *Source[P]) Values(run wire.Run, seq int64) {
 	s.in.mu.Lock()
@@ -102,6 +118,12 @@ func (s *Source[P]) handedOut() int64 {
 
 // taken is the last message up to which the program is done with all.
 func (s *Source[P]) taken() int64 {
+	if s.elder != nil {
+		if seq := s.elder.taken(); seq < s.start {
+			return seq
+		}
+		s.elder = nil
+	}
 	s.fold()
 	seq := min(s.handedOut(), s.unacked.first()-1)
 	for _, h := range s.in.hands {

@@ -64,7 +64,9 @@ func (o *Outbox) placeOf(terms Terms) (p *Place) {
 		p = o.newPlace(terms.First, terms.Received)
 		t.breaks = o.breaksUpTo(terms.Breaks, terms.Taken)
 	case terms.Known: // it has come back too late for its place
-		p = o.newPlace(terms.Taken, terms.Received)
+		if p = o.newPlace(terms.Taken, terms.Received); o.cfg.Backlog && !o.cfg.Strict {
+			p.first = terms.First // the floor may not have heard of all that it has taken since then
+		}
 		if t.breaks = o.breaksBefore(p.at, true); o.cfg.Strict {
 			p.lift(Absent, p.at)
 		}

@@ -29,7 +29,7 @@ func (s *Socket) part(l *link, cause error) {
 	case l.tracked == nil:
 		x.place = nil
 		s.endSource(x, cause)
-	case removed && x.account.Stored():
+	case removed && s.hasPlace(x):
 		s.keep(x)
 		s.conclude(x, nil)
 	case errors.Is(cause, track.ErrBye) && x.account.Stored() && s.ctx.Err() == nil: // the next life goes on from here
@@ -45,7 +45,7 @@ func (s *Socket) part(l *link, cause error) {
 			x.place.Left(outbox.ErrPeerLeft)
 		}
 		delete(s.sessions, x.key)
-		delete(s.byPeer, x.Peer)
+		s.release(x, true)
 		if x.handedOver && x.expected {
 			s.keep(x)
 			s.awaitReturn(x, errHandedOver)
@@ -195,5 +195,17 @@ func (s *Socket) forget(x *Session) {
 	if s.last[x.lineage] == x {
 		delete(s.last, x.lineage)
 	}
-	delete(s.byPeer, x.Peer)
+	s.release(x, true)
+}
+
+// release takes no more acknowledgements for a session and those before it: for any of them
+// or, without all, for those that need none.
+func (s *Socket) release(x *Session, all bool) {
+	for ; x != nil; x = x.before {
+		if all || x.source.Spent() {
+			delete(s.byPeer, x.Peer)
+			s.release(x.before, true)
+			x.before = nil
+		}
+	}
 }

@@ -64,7 +64,7 @@ func (p *port) Introduce(stream wire.Stream, peer *endpoint.Peer, limit int, sea
 		a, err = track.Call(stream, ours, func(theirs track.Hello) (token track.ID, join track.Join, err error) {
 			k, err := vet(theirs)
 			if err == nil {
-				k.token = s.tokenFor(k)
+				k.token = s.tokenFor(k.stream)
 				join, err = p.claim(k, theirs, stream)
 			}
 			return k.token, join, err
@@ -95,9 +95,9 @@ func (p *port) Introduce(stream wire.Stream, peer *endpoint.Peer, limit int, sea
 }
 
 // tokenFor returns the secret by which all of the socket's diallers resume with one peer.
-// No other peer learns it, and it lasts as long as the socket's stream.
-func (s *Socket) tokenFor(k key) track.ID {
-	sum := sha256.Sum256(slices.Concat(s.secret, k.stream[:], []byte(k.owner)))
+// It differs from peer to peer, and lasts as long as the socket's stream.
+func (s *Socket) tokenFor(stream track.ID) track.ID {
+	sum := sha256.Sum256(slices.Concat(s.secret, stream[:]))
 	return track.ID(sum[:])
 }
 

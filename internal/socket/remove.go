@@ -82,8 +82,8 @@ func (s *Socket) unlist(ctx context.Context, url string) (_ mangos.Listener, lin
 	return e.listener, slices.DeleteFunc(s.sortedLinks(), func(l *link) bool { return l.port.entry != e }), nil
 }
 
-// prepareParting decides which links move to another endpoint. On the others a subscriber gives
-// back what the publisher will offer again, as in Drain. From a store it would rather go on itself.
+// prepareParting decides which links move to another endpoint. On the others a subscriber
+// without a place gives back what the publisher will offer again, as in Drain.
 func (s *Socket) prepareParting(ctx context.Context, links []*link) {
 	ctx, cancel := context.WithTimeout(ctx, outbox.Grace(s.cfg.StallTimeout))
 	defer cancel()
@@ -93,7 +93,7 @@ func (s *Socket) prepareParting(ctx context.Context, links []*link) {
 	for _, l := range links {
 		if x := l.session; x.link != l || l.tracked == nil {
 			continue
-		} else if l.moved = x.move(); !l.moved && s.out == nil && len(l.tracked.Lives) == 0 {
+		} else if l.moved = x.move(); !l.moved && s.out == nil && !s.hasPlace(x) {
 			x.source.Drain()
 			draining = append(draining, l)
 		}
@@ -103,6 +103,11 @@ func (s *Socket) prepareParting(ctx context.Context, links []*link) {
 			continue
 		}
 	}
+}
+
+// hasPlace reports whether a subscriber goes on where it has stopped if it dials the peer again.
+func (s *Socket) hasPlace(x *Session) bool {
+	return x.account.Stored() || s.out == nil && s.cfg.Name != ""
 }
 
 // move hands the session to an endpoint that stands by for its peer, and reports whether there is one.

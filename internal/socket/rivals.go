@@ -28,13 +28,8 @@ func (s *Socket) sessionOf(k key, dialled bool) (found *Session) {
 }
 
 // isOther reports whether the session's Peer has a certificate that a link with this key lacks.
-// Such a link gets a session of its own, which can start only where all of this one is taken.
+// Such a link goes on in a session of its own, so that no message is shown under the wrong Peer.
 func (x *Session) isOther(k key) bool { return x.key.owner != "" && x.key.owner != k.owner }
-
-func (x *Session) allTaken() bool {
-	received, taken, _ := x.source.Position()
-	return taken == received
-}
 
 // rival returns the session whose place a tracked peer with this name would take.
 func (s *Socket) rival(k key, name string) *Session {
@@ -65,7 +60,7 @@ func (s *Socket) admits(k key, name string, dialled bool) (*Session, error) {
 	switch {
 	case s.over && (x == nil || x.link == nil && !x.awaited):
 		return nil, errClosing
-	case x != nil && x.link != nil && (dialled || x.key != k), x != nil && x.isOther(k) && !x.allTaken():
+	case x != nil && x.link != nil && (dialled || x.key != k):
 		return nil, track.ErrTwin
 	}
 	return x, s.yields(s.rival(k, name), k, name)

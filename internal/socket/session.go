@@ -32,6 +32,7 @@ type Session struct {
 	view       *track.View[*Session]
 	entry      *entry              // of its latest link
 	twins      map[*port]time.Time // those that stand by for its peer, and when each last tried
+	before     *Session            // of the same stream under another certificate, while that has messages to take
 	moving     bool                // its link was ended for one of them
 	key        key
 	lineage    lineage
@@ -84,7 +85,6 @@ func (s *Socket) join(l *link) error {
 	x := &Session{Peer: l.peer, endpoint: l.endpoint, lineage: s.lineageOf(l, l.peer.Name)}
 	x.account.Start = s.cfg.Start
 	resumed := false
-	var before *Session // of the same stream, under another certificate
 	if l.tracked != nil {
 		x.key = keyOf(l.peer, l.tracked.Hello)
 		old, err := s.admits(x.key, l.peer.Name, l.tracked.Dialled)
@@ -94,9 +94,10 @@ func (s *Socket) join(l *link) error {
 		switch {
 		case old == nil, s.replaceFork(old, x, l.tracked.Lives):
 		case old.isOther(x.key):
-			x.account, before = old.account, old
+			x.account, x.before = old.account, old
 			s.conclude(old, nil)
-			s.forget(old)
+			s.unkeep(old)
+			delete(s.sessions, old.key)
 		default:
 			delete(s.sessions, old.key)
 			old.key, old.lineage, x, resumed = x.key, x.lineage, old, true
@@ -105,7 +106,7 @@ func (s *Socket) join(l *link) error {
 		return errClosing
 	}
 	elder := s.last[x.lineage]
-	if elder == x || elder != nil && elder.link != nil || (resumed || before != nil) && s.out == nil {
+	if elder == x || elder != nil && elder.link != nil || (resumed || x.before != nil) && s.out == nil {
 		elder = nil
 	}
 	if err := s.joinOutbox(l, x, elder); err != nil {
@@ -121,9 +122,9 @@ func (s *Socket) join(l *link) error {
 	if s.in != nil && !resumed {
 		placed := s.cfg.Name != "" && l.tracked != nil && len(l.tracked.Lives) > 0 // its store may know the name
 		x.account.FromStart = (elder != nil || l.port.late && !placed) && !s.isPair() && x.account.Start.Kind == outbox.Now
-		if s.addSource(l, x); before != nil {
-			received, _, breaks := before.source.Position()
-			x.source.Begin(received, breaks)
+		if s.addSource(l, x); x.before != nil {
+			x.source.Follow(x.before.source)
+			s.release(x.before, false)
 		}
 	}
 	if s.out == nil && l.tracked != nil && len(l.tracked.Lives) > 0 {

@@ -34,7 +34,23 @@ func (v *View[P]) lack(patterns []filter.Pattern, since int64) {
 
 func (v *View[P]) settle(e *list.Element) {
 	if delete(v.lacked, v.lacks.Remove(e).(*lack).pattern); v.lacks.Len() == 0 {
-		v.gone = filter.Index[int64]{}
+		v.gone, v.goneCount = filter.Index[span]{}, 0
+	}
+}
+
+// A span is the versions from which and until which a pattern has held. from is 0 if its values had come.
+type span struct{ from, to int64 }
+
+// drop follows the removal of a pattern. Beyond a bound on remembering those, a value may come twice.
+func (v *View[P]) drop(p filter.Pattern) {
+	held, e := span{to: v.version}, v.lacked[p]
+	if e != nil {
+		held.from = lackOf(e).version
+		v.settle(e)
+	}
+	if v.lacks.Len() > 0 && v.goneCount < filter.MaxPatterns {
+		v.gone.Add(p, held)
+		v.goneCount++
 	}
 }
 
@@ -108,5 +124,19 @@ func (v *View[P]) isFresh(body []byte) bool {
 		}
 		return false
 	})
-	return !older && asked < math.MaxInt64 && !v.gone.Match(body, separator, func(versions []int64) bool { return slices.Max(versions) > asked })
+	if older || asked == math.MaxInt64 {
+		return false
+	}
+	// Patterns that are gone may have held the topic without a break since its value came.
+	reachesBack := func(spans []span) bool {
+		i := slices.IndexFunc(spans, func(s span) bool { return s.from < asked && asked < s.to })
+		if i >= 0 {
+			asked = spans[i].from
+		}
+		return i >= 0
+	}
+	for v.gone.Match(body, separator, reachesBack) {
+		continue
+	}
+	return asked > 0
 }

@@ -37,10 +37,11 @@ type View[P any] struct {
 	sent, confirmed int64                   // versions
 	asking          bool                    // for the first lacks
 
-	lacks  list.List // of *lack, oldest first
-	lacked map[filter.Pattern]*list.Element
-	gone   filter.Index[int64] // patterns that were removed while there were lacks, with that version
-	after  int64               // the last value that has come for the first lacks
+	lacks     list.List // of *lack, oldest first
+	lacked    map[filter.Pattern]*list.Element
+	gone      filter.Index[span] // patterns that were removed while there were lacks
+	goneCount int
+	after     int64 // the last value that has come for the first lacks
 }
 
 // View returns one for a new publisher.
@@ -101,10 +102,8 @@ func (w *Wishes[P]) all() (patterns []filter.Pattern) {
 
 func (v *View[P]) note(patterns []filter.Pattern, add bool) {
 	for _, p := range patterns {
-		if e := v.lacked[p]; e != nil && !add {
-			v.settle(e)
-		} else if !add && v.lacks.Len() > 0 {
-			v.gone.Add(p, v.version)
+		if !add {
+			v.drop(p)
 		}
 		if _, undone := v.unsent[p]; undone {
 			delete(v.unsent, p)
