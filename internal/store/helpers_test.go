@@ -41,8 +41,8 @@ func at(dir string) socket.Config {
 
 // send publishes the messages with these numbers.
 func send(t *testing.T, s *socket.Socket, first, last int) (err error) {
-	for seq := first; seq <= last && err == nil; seq++ {
-		err = s.Send(t.Context(), topicOf(seq), Payload(seq, sizeOf(seq)))
+	for ctx, seq := Context(t), first; seq <= last && err == nil; seq++ {
+		err = s.Send(ctx, topicOf(seq), Payload(seq, sizeOf(seq)))
 	}
 	return err
 }
@@ -61,7 +61,12 @@ func finish(t *testing.T, s *socket.Socket, url string, cfg pubsub.Config) outco
 	sub, err := cfg.NewSubscriber(Context(t), url)
 	OK(t, err)
 	defer sub.Close()
-	defer Go(t, func() error { return s.Shutdown(Context(t)) })()
+	defer Go(t, func() (err error) {
+		if s.Config().Backlog { // closing would leave what is not yet taken to the next publisher
+			err = s.WaitTaken(Context(t))
+		}
+		return errors.Join(err, s.Shutdown(Context(t)))
+	})()
 	o, last := outcome{gaps: map[int]error{}}, 0
 	for m, err := range sub.Messages(Context(t)) {
 		if gap, ok := errors.AsType[*pubsub.GapError](err); ok {
