@@ -43,6 +43,9 @@ func newInprocDialer(e *endpoint, sock mangos.Socket) (mangos.TranDialer, error)
 
 func (d inprocDialer) Dial() (mangos.TranPipe, error) {
 	e, url := d.e, d.e.addr.String()
+	if e.owner.Context().Err() != nil { // mangos may not have been closed yet, and the listener would count a peer
+		return nil, mangos.ErrClosed
+	}
 	if l := d.tracking(); l != nil {
 		return d.meet(l)
 	}
