@@ -107,11 +107,13 @@ func (l *Link[P]) Run() (cause error) {
 		}
 	}
 	refusing := l.bye.Load() != nil && l.bye.Load().kind == kindRefuse
-	if errors.Is(cause, ErrBye) || refusing {
-		l.Bye(0)
+	if within := answerWithin; errors.Is(cause, ErrBye) || refusing {
+		if l.Bye(0); refusing { // the peer has no other way to learn why
+			within = l.Patience
+		}
 		select {
 		case <-written:
-		case <-time.After(answerWithin):
+		case <-time.After(within):
 		}
 	}
 	l.Stream.Close(nil)
