@@ -40,7 +40,7 @@ func (s *Socket) part(l *link, cause error) {
 		x.account.Ended = false // the stream goes on without us, and may be reached again
 		s.keep(x)
 		s.conclude(x, nil)
-	case errors.Is(cause, track.ErrBye), errors.Is(cause, track.ErrLeft) && (s.ctx.Err() != nil || removed):
+	case errors.Is(cause, track.ErrBye), errors.Is(cause, track.ErrLeft) && (s.ctx.Err() != nil || removed), removed && x.complete:
 		if x.place != nil {
 			x.place.Left(outbox.ErrPeerLeft)
 		}
