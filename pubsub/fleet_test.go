@@ -398,8 +398,9 @@ func TestStatsTellOfEndpointsAndPeers(t *testing.T) {
 func TestRemovedEndpointsLeaveNothingBehind(t *testing.T) {
 	pub, sub := publisher(t, config(t), URL(t, "tcp")), subscriber(t, atSource(t), "", "a")
 	before := liveHeap()
-	for range Lighter(2000) {
+	for range 3000 {
 		OK(t, errors.Join(sub.Dial(t.Context(), pub.Addr()), sub.WaitPublishers(t.Context(), 1), sub.Remove(t.Context(), pub.Addr())))
 	}
-	Eventually(t, "the heap is as before", func() bool { return liveHeap()-before < Lighter(2000)*400+200_000 })
+	// A dialler takes some kilobytes. The runtime itself keeps a few hundred for the goroutines that it has had.
+	Eventually(t, "the heap is as before", func() bool { return liveHeap()-before < 2<<20 })
 }
