@@ -12,7 +12,7 @@ import (
 	"github.com/mangrove-sp/mangrove/transport"
 )
 
-// A Socket is a publisher, a subscriber or one end of a pair.
+// A Socket is a socket of any pattern.
 type Socket interface{ Stats() transport.Stats }
 
 // A figure is one series of a socket.
@@ -60,7 +60,7 @@ var figures = []figure{
 	worst("max_lag_messages", "The most messages that are not yet taken on any link.", func(p transport.PeerStats) float64 { return float64(p.Lag) }),
 	worst("max_round_trip_seconds", "The longest round trip of any tracked link.", func(p transport.PeerStats) float64 { return p.RoundTrip.Seconds() }),
 	worst("max_silence_seconds", "The longest time since a tracked peer was last heard.", func(p transport.PeerStats) float64 {
-		if p.Peer.Stream == "" { // it has no heartbeat
+		if p.RoundTrip == 0 { // it has no heartbeat, though an engine's link may have a Stream
 			return 0
 		}
 		return time.Since(p.LastHeard).Seconds()

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -14,6 +15,7 @@ import (
 	. "github.com/mangrove-sp/mangrove/internal/testkit"
 	"github.com/mangrove-sp/mangrove/metrics"
 	"github.com/mangrove-sp/mangrove/pubsub"
+	"github.com/mangrove-sp/mangrove/pubsub/nats"
 	"github.com/mangrove-sp/mangrove/pubsub/redis"
 )
 
@@ -58,8 +60,23 @@ func TestFiguresWhilePeersComeAndGo(t *testing.T) {
 	} {
 		Eventually(t, fmt.Sprint(name, " is ", want), func() bool { got, ok := values(t, registry)[name]; return ok && got == want })
 	}
+	if got := values(t, registry); got["in max_silence_seconds"] <= 0 && runtime.GOOS != "windows" { // whose clock is coarse
+		t.Errorf("a tracked link shows no silence: %v", got)
+	}
 	if problems, err := testutil.GatherAndLint(registry); err != nil || len(problems) > 0 {
 		t.Errorf("the linter says %v, %v", problems, err)
+	}
+}
+
+func TestAnEngineHasNoHeartbeatToMiss(t *testing.T) {
+	server, _ := NATS(t, "")
+	sub, err := pubsub.Config{Logger: Link().Logger, Engine: nats.Engine{}}.NewSubscriber(Context(t), "nats://"+server.Addr+"/QUIET")
+	OK(t, err)
+	defer sub.Close()
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(metrics.NewCollector("s", sub))
+	if got := values(t, registry); got["s links"] != 1 || got["s max_silence_seconds"] != 0 {
+		t.Error(got)
 	}
 }
 
@@ -109,7 +126,7 @@ func TestHealth(t *testing.T) {
 
 func TestHealthFollowsAnEngine(t *testing.T) {
 	server := Redis(t)
-	sub, err := pubsub.Config{Link: pubsub.Link{Logger: Link().Logger}, Engine: redis.Engine{}}.NewSubscriber(Context(t), server.URL())
+	sub, err := pubsub.Config{Logger: Link().Logger, Engine: redis.Engine{}}.NewSubscriber(Context(t), server.URL())
 	OK(t, err)
 	defer sub.Close()
 	awaitHealth(t, http.StatusOK, "ok", sub)

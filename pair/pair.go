@@ -19,7 +19,7 @@ import (
 	"github.com/mangrove-sp/mangrove/transport"
 )
 
-// Types that pair shares with pubsub.
+// Types that pair shares with the other patterns.
 type (
 	// Link holds TLS, limits, timeouts and logging.
 	Link = transport.Link
@@ -187,7 +187,7 @@ func (s *Socket) WaitTaken(ctx context.Context) error { return s.socket.WaitTake
 func (s *Socket) Drain() { s.socket.Drain() }
 
 // Addr returns the socket's URL. A listener's has the real port in place of 0.
-func (s *Socket) Addr() string { return s.socket.Addrs()[0] }
+func (s *Socket) Addr() string { return s.socket.Addr() }
 
 // Stats returns the figures so far. It also works after Close.
 func (s *Socket) Stats() Stats { return s.socket.Stats() }

@@ -57,6 +57,20 @@ func receive(t *testing.T, sock *pair.Socket, n, end int) error {
 	return io.ErrUnexpectedEOF
 }
 
+// fill sends to a peer that doesn't read until nothing more fits, and returns how many
+// messages did. One Send that waits for d may only have met a goroutine that was held up.
+func fill(t *testing.T, sock, peer *pair.Socket, d time.Duration, size func(n int) int) (sent int) {
+	t.Helper()
+	Eventually(t, "the buffers are full", func() bool {
+		before := sent
+		for sock.Send(Within(t, d), Payload(sent, size(sent))) == nil {
+			sent++
+		}
+		return sent == before && sock.Stats().Waiting > 0 && peer.Stats().ReceivedBytes > 1_000_000
+	})
+	return sent
+}
+
 func TestFullDuplex(t *testing.T) {
 	Both(t, All, func(t *testing.T, url string) {
 		for _, pair1 := range []bool{false, true} {
@@ -113,6 +127,7 @@ func TestCloseWithNoPeerSaysWhatWasLeftAndWhy(t *testing.T) {
 	cfg.StallTimeout = 200 * time.Millisecond
 	sock := open(t, cfg.Dial, URL(t, "tcp"))
 	OK(t, errors.Join(sock.Send(Context(t), []byte("abc")), sock.Send(Context(t), []byte("de"))))
+	Eventually(t, "an attempt has failed", func() bool { return sock.Stats().Endpoints[0].Err != nil })
 	err := sock.Close()
 	if loss, ok := errors.AsType[*pair.LossError](err); !ok || loss.Messages != 2 || loss.Bytes != 5 {
 		t.Errorf("Close: %v", err)
@@ -150,9 +165,7 @@ func TestASilentConnectionDoesNotTakeTheSeat(t *testing.T) {
 func TestALinkThatEndsWithDataUnsentIsReported(t *testing.T) {
 	Both(t, All, func(t *testing.T, url string) {
 		a, b := linked(t, config(t), url)
-		for a.Send(Within(t, 200*time.Millisecond), make([]byte, 100_000)) == nil {
-			continue
-		}
+		fill(t, a, b, 100*time.Millisecond, func(int) int { return 100_000 })
 		_ = b.Shutdown(Within(t, 0))
 		Eventually(t, "the link has ended", func() bool { return a.Stats().Left == 1 })
 		if err := a.Flush(Context(t)); !errors.Is(err, pair.ErrLost) || a.Stats().Lost == 0 {
@@ -160,6 +173,33 @@ func TestALinkThatEndsWithDataUnsentIsReported(t *testing.T) {
 		}
 		// The next peer starts afresh.
 		OK(t, errors.Join(send(t, a, 0, 5), receive(t, open(t, config(t).Dial, url), 0, 5), a.Close()))
+	})
+}
+
+func TestAClosingPeerAsksForNoMore(t *testing.T) {
+	Each(t, []string{"tcp", "ipc", "inproc"}, func(t *testing.T, url string) {
+		for range 3 {
+			a, b := linked(t, config(t), url)
+			fill(t, a, b, 50*time.Millisecond, func(int) int { return 100_000 })
+			OK(t, b.Close())
+			if err := a.Close(); !errors.Is(err, pair.ErrLost) {
+				t.Fatalf("Close: %v; stats %+v", err, a.Stats())
+			}
+		}
+	})
+}
+
+func TestPeersThatCloseWithFullBuffersDoNotWaitForEachOther(t *testing.T) {
+	Each(t, []string{"tcp", "ipc", "inproc"}, func(t *testing.T, url string) {
+		cfg := config(t)
+		cfg.StallTimeout = time.Hour
+		a, b := linked(t, cfg, url)
+		fill(t, a, b, 50*time.Millisecond, MixedSize)
+		fill(t, b, a, 50*time.Millisecond, MixedSize)
+		ctx := Context(t)
+		closed := Go(t, func() error { _ = a.Shutdown(ctx); return ctx.Err() }) // the slower may report a loss
+		_ = b.Shutdown(ctx)
+		closed()
 	})
 }
 
@@ -289,12 +329,7 @@ func TestBothDirectionsFullStayAlive(t *testing.T) {
 		cfg := config(t)
 		cfg.StallTimeout = 500 * time.Millisecond
 		a, b := linked(t, cfg, url)
-		var sent [2]int
-		for i, sock := range []*pair.Socket{a, b} {
-			for sock.Send(Within(t, 2*cfg.StallTimeout), Payload(sent[i], MixedSize(sent[i]))) == nil {
-				sent[i]++
-			}
-		}
+		sent := [2]int{fill(t, a, b, cfg.StallTimeout, MixedSize), fill(t, b, a, cfg.StallTimeout, MixedSize)} // each waits twice
 		if s := a.Stats(); s.Left != 0 || s.Waiting == 0 || b.Stats().Waiting == 0 {
 			t.Fatalf("stats: %+v and %+v", s, b.Stats())
 		}

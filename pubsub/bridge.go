@@ -2,7 +2,7 @@ package pubsub
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"math"
 	"sync"
 	"sync/atomic"
@@ -21,25 +21,29 @@ const engineAhead = 128 << 20
 
 // A bridge is the life cycle of an engine's stream.
 type bridge struct {
-	wire.Stream
+	firstRead
 	ctx     context.Context
 	cancel  context.CancelFunc
 	busy    sync.Mutex // held during Send and Receive
 	session Session
-	events  *engineEvents
 	once    sync.Once
 }
 
 func newBridge(stream wire.Stream, session Session, events *engineEvents) *bridge {
-	b := &bridge{Stream: stream, session: session, events: events}
+	b := &bridge{firstRead: firstRead{stream, events}, session: session}
 	b.ctx, b.cancel = context.WithCancel(context.Background())
 	return b
 }
 
-// Read is first called once the socket has reported the link.
-func (b *bridge) Read() (wire.Run, error) {
-	b.events.start()
-	return b.Stream.Read()
+// A firstRead starts an engine's events once the socket has reported the link itself.
+type firstRead struct {
+	wire.Stream
+	events *engineEvents
+}
+
+func (r firstRead) Read() (wire.Run, error) {
+	r.events.start()
+	return r.Stream.Read()
 }
 
 func (b *bridge) Close(cause error) {
@@ -63,12 +67,17 @@ func (e *endpoints) forEngine(c Config, url string) (Config, *engineEvents) {
 
 func (e *endpoints) attach(b *bridge, stream wire.Stream) {
 	e.engine = b.session
-	e.socket.Attach(stream, b.events.endpoint, engineAhead)
+	e.socket.Attach(stream, &Peer{Addr: b.events.endpoint}, engineAhead)
 }
 
 func (p *Publisher) openEngine(ctx context.Context, url string, c Config) error {
 	c, events := p.forEngine(c, url)
 	sender, err := c.Engine.OpenSender(ctx, url, c)
+	if durable, ok := sender.(DurableSender); ok && err == nil {
+		p.socket.Limit(durable.Limit())
+	} else if err == nil && c.unbounded() != nil {
+		err = errors.Join(c.unbounded(), sender.Close())
+	}
 	if err != nil {
 		events.stop()
 		return err
@@ -117,16 +126,20 @@ func (s *Subscriber) openEngine(ctx context.Context, url string, c Config, patte
 		events.stop()
 		return err
 	}
+	s.receiver = receiver
+	if durable, ok := receiver.(DurableReceiver); ok {
+		s.engine, s.follower = durable, s.follow(durable, events)
+		return nil
+	}
 	ours, feed := conduit.New(math.MaxInt, 0)
 	b := newBridge(ours, receiver, events)
-	s.receiver = receiver
 	s.attach(b, b)
 	go func() {
 		b.busy.Lock()
 		defer b.busy.Unlock()
 		for b.ctx.Err() == nil {
 			batch, err := receiver.Receive(b.ctx)
-			if s.frame(batch, feed, c.MaxSize); err != nil {
+			if s.frame(batch, feed, wire.Head); err != nil {
 				_ = feed.Miss(err) // it fails only when the socket is closing
 			}
 		}
@@ -136,13 +149,14 @@ func (s *Subscriber) openEngine(ctx context.Context, url string, c Config, patte
 
 // frame passes a batch on as runs, with a gap for each message that SP
 // couldn't have carried.
-func (s *Subscriber) frame(batch []Message, to *conduit.End, limit int) {
-	size := 0
+func (s *Subscriber) frame(batch []Message, to *conduit.End, head int) {
+	size, limit := 0, s.socket.Config().MaxSize
 	for _, m := range batch {
-		size += wire.Head + len(m.Topic) + 1 + min(len(m.Payload), limit)
+		size += head + len(m.Topic) + 1 + min(len(m.Payload), limit)
 	}
 	run := wire.NewRun(size)
 	defer run.Buf.Release()
+	run.Head = head
 	flush := func() {
 		if run.Count > 0 {
 			_ = to.Write(run) // it fails only when the socket is closing
@@ -156,10 +170,10 @@ func (s *Subscriber) frame(batch []Message, to *conduit.End, limit int) {
 		}
 		if err != nil {
 			flush()
-			_ = to.Miss(fmt.Errorf("missed one message: %w", err))
+			_ = to.Miss(&GapError{Missed: 1, Cause: err})
 			continue
 		}
-		run.Add(prefix, m.Payload)
+		run.AddNumbered(int64(m.Seq), prefix, m.Payload)
 	}
 	flush()
 }

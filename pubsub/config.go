@@ -16,7 +16,7 @@ import (
 	"github.com/mangrove-sp/mangrove/transport"
 )
 
-// Types that pubsub shares with pair.
+// Types that pubsub shares with the other patterns.
 type (
 	// Link holds TLS, limits, timeouts and logging.
 	Link = transport.Link
@@ -52,6 +52,9 @@ var (
 	ErrGap = transport.ErrGap
 	// ErrLost comes from Flush and Close; see [LossError].
 	ErrLost = transport.ErrLost
+	// ErrRefused comes from Flush, and from Publish once the send buffer is full, while an
+	// engine's stream takes no messages. Those that were accepted are kept, and tried again.
+	ErrRefused = transport.ErrRefused
 	// ErrCutOff is the cause of a loss or a disconnect when a peer that took
 	// nothing for StallTimeout was given up.
 	ErrCutOff = outbox.ErrCutOff
@@ -65,7 +68,8 @@ var (
 type Config struct {
 	Link
 
-	// Engine carries the messages. With nil, the URL picks SP or mem://.
+	// Engine carries the messages. With nil, the URL picks SP, mem:// or an engine that
+	// has been imported.
 	Engine Engine
 	// Reverse makes the subscriber listen and the publisher dial.
 	Reverse bool
@@ -111,6 +115,7 @@ type Config struct {
 	// StoreBytes bounds the store, at 1 GiB by default, and StoreAge its messages' age,
 	// by default not at all. At a bound the oldest messages go, and a subscriber that
 	// needs them gets [ErrGap]. Under Backlog none goes that is not taken, and Publish waits.
+	// They also bound a stream that a durable engine creates.
 	StoreBytes int64
 	StoreAge   time.Duration
 	// Start is where a subscriber begins in each stored stream, unless its Name has a place

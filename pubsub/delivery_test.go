@@ -86,7 +86,7 @@ func TestPublishRightAfterTheWait(t *testing.T) {
 func TestDiscardsAreCountedAndLoggedOnce(t *testing.T) {
 	t.Parallel()
 	var log Buffer
-	pub := publisher(t, pubsub.Config{Link: pubsub.Link{Logger: log.Logger()}}, URL(t, "tcp"))
+	pub := publisher(t, pubsub.Config{Logger: log.Logger()}, URL(t, "tcp"))
 	OK(t, send(t, pub, 0, 50, sized(8)))
 	if s := pub.Stats(); s.Discarded != 50 || s.Accepted != 0 || bytes.Count([]byte(log.String()), []byte("\n")) != 1 {
 		t.Errorf("stats %+v, log:\n%s", s, &log)
@@ -279,7 +279,7 @@ func TestBadConfigs(t *testing.T) {
 		Mentions(t, err, word)
 	}
 	_, err := pubsub.NewSubscriber(Context(t), "redis://:secret@localhost:1")
-	if Mentions(t, err, "Config.Engine", "redis.Engine{}"); bytes.Contains([]byte(err.Error()), []byte("secret")) {
+	if Mentions(t, err, "imports", "pubsub/redis"); bytes.Contains([]byte(err.Error()), []byte("secret")) {
 		t.Errorf("the password is in %v", err)
 	}
 }

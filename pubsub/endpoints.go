@@ -77,16 +77,16 @@ func (e *endpoints) open(ctx context.Context, url string, verb socket.Verb) erro
 	switch {
 	case e.engine != nil:
 		return errOneEndpoint
-	case address.IsRedis(url):
-		return fmt.Errorf("%s needs the Redis engine: import github.com/mangrove-sp/mangrove/pubsub/redis "+
-			"and set Config.Engine to redis.Engine{}", address.Redact(url))
+	case address.Engine(url) != "":
+		return fmt.Errorf("%s needs an engine, and so must be the constructor's URL in a program that imports "+
+			"github.com/mangrove-sp/mangrove/pubsub/%s", address.Redact(url), address.Engine(url))
 	}
 	return e.socket.Open(ctx, url, verb)
 }
 
 // Addr returns the URL of the first endpoint, or "" if there is none. A listener's can be
 // dialled: it has the real port in place of 0.
-func (e *endpoints) Addr() string { return append(e.Addrs(), "")[0] }
+func (e *endpoints) Addr() string { return e.socket.Addr() }
 
 // Addrs is like Addr, for every endpoint in the order of their opening.
 func (e *endpoints) Addrs() []string { return e.socket.Addrs() }

@@ -1,6 +1,10 @@
 package pubsub
 
-import "context"
+import (
+	"context"
+	"strings"
+	"sync"
+)
 
 // An Engine moves batches of messages between publishers and subscribers some
 // other way than SP. [Publisher] and [Subscriber] keep their buffering,
@@ -51,6 +55,44 @@ type Receiver interface {
 	Subscribe(ctx context.Context, patterns []Pattern) error
 	// Unsubscribe removes patterns.
 	Unsubscribe(ctx context.Context, patterns []Pattern) error
+}
+
+// A DurableSender is a [Sender] to a stream that the engine stores, within Config.StoreBytes
+// and StoreAge. Send returns nil only once the stream has all of the batch. While that refuses
+// messages, Send keeps trying, and reports a Failed event whose error matches [ErrRefused].
+type DurableSender interface {
+	Sender
+	// Limit returns the size of the largest message, topic included, and what sets it.
+	Limit() (size int, reason string)
+}
+
+// A DurableReceiver is a [Receiver] of such a stream, which honours Config.Name and Start.
+// Its messages have a Seq, which rises for as long as Stream stays the same. An error that
+// is a [*GapError] says how many were missed.
+type DurableReceiver interface {
+	Receiver
+	// Stream identifies the numbering of what Receive has last returned, or will first. It is
+	// not empty, and is never called beside Receive.
+	Stream() string
+	// Commit moves the Name's place, so that a successor starts after seq. It does nothing if
+	// the place is further on, or the stream is no longer the present one. There is one
+	// call at a time, and another after an error.
+	Commit(ctx context.Context, stream string, seq uint64) error
+}
+
+var engines sync.Map
+
+// Register makes an engine serve the URLs of a scheme, such as "nats", when Config.Engine
+// is nil. An engine's package calls it, so that importing it is enough.
+func Register(scheme string, engine Engine) { engines.Store(scheme, engine) }
+
+// withEngine returns c with the engine that is to serve url, if any.
+func (c Config) withEngine(url string) Config {
+	scheme, _, _ := strings.Cut(url, "://")
+	if engine, ok := engines.Load(strings.ToLower(scheme)); ok && c.Engine == nil {
+		c.Engine = engine.(Engine)
+	}
+	return c
 }
 
 // A Pattern is one topic or, with Prefix, every topic that starts with Text.

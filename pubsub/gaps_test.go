@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -35,6 +36,23 @@ func TestBreakLinksPutsAGapInItsPlace(t *testing.T) {
 			t.Errorf("stats: %+v", s)
 		}
 	})
+}
+
+func TestAGapDoesNotWaitForAnotherPublisherToSpeak(t *testing.T) {
+	t.Parallel()
+	var dead atomic.Bool
+	cfg := config(t)
+	cfg.StallTimeout = 200 * time.Millisecond
+	quiet := publisher(t, cfg, URL(t, "inproc")) // it has no heartbeats either
+	cfg.Accept = func(*pubsub.Peer) error { return map[bool]error{true: io.ErrClosedPipe}[dead.Load()] }
+	proxy := NewProxy(t, publisher(t, cfg, URL(t, "tcp")).Addr(), 0)
+	sub := subscriber(t, cfg, quiet.Addr())
+	OK(t, errors.Join(sub.Dial(Context(t), proxy.URL), sub.WaitPublishers(Context(t), 2)))
+	dead.Store(true)
+	proxy.HangUp()
+	if _, err := sub.Recv(Context(t)); !errors.Is(err, pubsub.ErrGap) {
+		t.Errorf("got %v", err)
+	}
 }
 
 func TestOversizedMessageIsAGapAndTheLinkHeals(t *testing.T) {

@@ -16,7 +16,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	Overlap(Lighter(5))
+	Overlap(Lighter(8))
 	net.DefaultResolver = names.Resolver()
 	goleak.VerifyTestMain(m)
 }

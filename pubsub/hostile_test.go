@@ -150,6 +150,19 @@ func liveHeap() int {
 	return int(m.HeapAlloc + m.StackInuse)
 }
 
+// heapWithin fails unless the heap has grown by no more than limit. One reading can be too
+// high, since a collection counts both what is freed and what is allocated while it runs.
+func heapWithin(t *testing.T, what string, before, limit int) {
+	t.Helper()
+	var used int
+	for range 5 {
+		if used = liveHeap() - before; used <= limit {
+			return
+		}
+	}
+	t.Fatalf("%s: %d KiB of heap, want at most %d", what, used>>10, limit>>10)
+}
+
 // The tests below measure the whole process, so they run alone.
 
 func TestThousandsOfLiarsCostBoundedMemory(t *testing.T) {
@@ -160,9 +173,7 @@ func TestThousandsOfLiarsCostBoundedMemory(t *testing.T) {
 		Write(t, Greet(t, sub.Addr(), mangos.ProtoPub), Length(16<<20), []byte("and no more"))
 	}
 	OK(t, sub.WaitPublishers(Context(t), liars))
-	if each := (liveHeap() - before) / liars; each > 32<<10 {
-		t.Errorf("each liar costs %d bytes", each)
-	}
+	heapWithin(t, "the liars", before, liars*32<<10)
 }
 
 func TestUnfinishedFramesShareABudget(t *testing.T) {
@@ -177,12 +188,9 @@ func TestUnfinishedFramesShareABudget(t *testing.T) {
 		go c.Write(data) //nolint:errcheck // it ends when the hoarder is dropped
 	}
 	Eventually(t, "most hoarders were dropped", func() bool {
-		if used := liveHeap() - before; used > 64<<20 {
-			t.Fatalf("unfinished frames take %d MiB", used>>20)
-		}
+		heapWithin(t, "unfinished frames", before, 64<<20)
 		return sub.Stats().Left >= hoarders/2
 	})
-
 	runtime.KeepAlive(data)
 }
 
@@ -208,9 +216,7 @@ func TestPeerThatNeverReadsPinsLittle(t *testing.T) {
 	for pub.Publish(Within(t, 200*time.Millisecond), "t", payload) == nil {
 		continue
 	}
-	if used := liveHeap() - before; used > 4<<20 {
-		t.Errorf("the peer pins %d KiB", used>>10)
-	}
+	heapWithin(t, "the peer", before, 4<<20)
 }
 
 func TestCloseRacesEveryCall(t *testing.T) {

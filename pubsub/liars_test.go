@@ -95,9 +95,7 @@ func TestASubscriberThatConfirmsNothingCostsResumeBytes(t *testing.T) {
 	go io.Copy(io.Discard, c) //nolint:errcheck // it ends with the test
 	before := liveHeap()
 	fill(t, pub, 300*time.Millisecond)
-	if used := liveHeap() - before; used > 6<<20 {
-		t.Errorf("the peer pins %d KiB", used>>10)
-	}
+	heapWithin(t, "the peer", before, 6<<20)
 }
 
 func TestPublishersThatFloodCostBoundedMemory(t *testing.T) {
@@ -114,9 +112,8 @@ func TestPublishersThatFloodCostBoundedMemory(t *testing.T) {
 			OK(t, c.SetWriteDeadline(time.Now().Add(200*time.Millisecond)))
 			_, _ = c.Write(append(Control('S', 0, 0, 0, 0, 0), flood...)) // it is dropped, or no longer read
 		}
-		if used := liveHeap() - before; used > 64<<20 || sub.Stats().Gaps == 0 {
-			t.Errorf("%s take %d MiB; stats %+v", name, used>>20, sub.Stats().Traffic)
-		}
+		Eventually(t, name+" made a gap", func() bool { return sub.Stats().Gaps > 0 })
+		heapWithin(t, name, before, 64<<20)
 		OK(t, sub.Close())
 	}
 }

@@ -143,7 +143,7 @@ func TestIPCFile(t *testing.T) {
 	first := publisher(t, config(t), url)
 	mode(0o600)
 	OK(t, os.Remove(path))
-	successor := publisher(t, pubsub.Config{Link: pubsub.Link{IPCMode: 0o666}}, url)
+	successor := publisher(t, pubsub.Config{IPCMode: 0o666}, url)
 	OK(t, first.Close())
 	mode(0o666)
 	OK(t, successor.Close())
@@ -234,6 +234,47 @@ func TestAcceptRefusesOnEitherSide(t *testing.T) {
 	})
 }
 
+func TestASlowAcceptHoldsUpNobodyElse(t *testing.T) {
+	Both(t, All, func(t *testing.T, url string) { // on mem a constructor makes its links itself
+		var asked atomic.Int64
+		cfg, gate := config(t), make(chan struct{})
+		defer close(gate)
+		cfg.Accept = func(*pubsub.Peer) error {
+			if asked.Add(1) == 1 {
+				<-gate
+			}
+			return nil
+		}
+		pub := publisher(t, cfg, url)
+		subscriber(t, config(t), url)
+		Eventually(t, "the first is being vetted", func() bool { return asked.Load() > 0 })
+		subscriber(t, config(t), url)
+		OK(t, pub.WaitSubscribers(Context(t), 1))
+		linked(t, config(t), URL(t, "inproc"))
+	})
+}
+
+func TestAClosingListenerMakesNoLink(t *testing.T) {
+	Both(t, All, func(t *testing.T, url string) {
+		cfg, gate := config(t), make(chan struct{})
+		defer close(gate)
+		cfg.OnEvent = func(e pubsub.Event) {
+			if e.Kind == pubsub.Disconnected {
+				<-gate // this keeps Close from ending
+			}
+		}
+		pub := publisher(t, cfg, url)
+		cfg, events := watched(t)
+		sub := subscriber(t, cfg, url)
+		OK(t, pub.WaitSubscribers(Context(t), 1))
+		Go(t, pub.Close)
+		nextEvent(t, events, pubsub.Disconnected)
+		if nextEvent(t, events, pubsub.Failed); sub.Stats().Reconnects > 0 {
+			t.Errorf("stats: %+v", sub.Stats())
+		}
+	})
+}
+
 func TestWrongProtocolIsNamed(t *testing.T) {
 	Both(t, All, func(t *testing.T, url string) {
 		pub := publisher(t, config(t), url)
@@ -304,4 +345,21 @@ func TestShutdownHurriesAClose(t *testing.T) {
 	Eventually(t, "Close has begun", func() bool { return errors.Is(pub.Flush(Within(t, 0)), pubsub.ErrClosed) })
 	is(t, pub.Shutdown(Within(t, time.Millisecond)), pubsub.ErrLost)
 	is(t, <-closed, pubsub.ErrLost)
+}
+
+// A link is made again as soon as it ends, which may be before its peer has stopped listening.
+func TestClosingInGoodOrderLogsNothing(t *testing.T) {
+	Both(t, everywhere, func(t *testing.T, url string) {
+		var log Buffer
+		cfg := config(t)
+		cfg.Logger = log.Logger()
+		pub := publisher(t, cfg, url)
+		for range 10 {
+			sub := subscriber(t, cfg, url)
+			OK(t, errors.Join(sub.WaitPublishers(Context(t), 1), sub.Close()))
+		}
+		if OK(t, pub.Close()); log.String() != "" {
+			t.Error(&log)
+		}
+	})
 }

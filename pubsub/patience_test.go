@@ -111,7 +111,7 @@ func TestUnwantedTopicsStallNobody(t *testing.T) {
 func TestADropInWithNoSubscriptionBlocksNobody(t *testing.T) {
 	Both(t, []string{"tcp", "ipc", "inproc"}, func(t *testing.T, url string) {
 		pub := publisher(t, config(t), url)
-		sub, err := pubsub.Config{Link: pubsub.Link{PlainSP: IsPlain(t)}}.NewSubSocket()
+		sub, err := pubsub.Config{PlainSP: IsPlain(t)}.NewSubSocket()
 		OK(t, errors.Join(err, sub.Dial(url)))
 		defer sub.Close()
 		OK(t, errors.Join(pub.WaitSubscribers(Context(t), 1), flooded(Context(t), pub)))

@@ -24,11 +24,12 @@ func NewPublisher(ctx context.Context, url string) (*Publisher, error) {
 // NewPublisher returns a publisher that listens on url, or dials it under
 // Reverse. With an empty url it has no endpoint yet. The context bounds only this call.
 func (c Config) NewPublisher(ctx context.Context, url string) (*Publisher, error) {
+	c = c.withEngine(url)
 	e, err := c.newEndpoints(socket.Pub)
 	if err != nil {
 		return nil, err
 	}
-	p := &Publisher{e, e.socket.Config().MaxSize}
+	p := &Publisher{endpoints: e}
 	if c.Engine != nil {
 		err = p.openEngine(ctx, url, c)
 	} else {
@@ -38,6 +39,7 @@ func (c Config) NewPublisher(ctx context.Context, url string) (*Publisher, error
 		_ = p.Close() // it has accepted nothing
 		return nil, err
 	}
+	p.maxSize = p.socket.Config().MaxSize
 	return p, nil
 }
 
@@ -103,7 +105,8 @@ func (p *Publisher) WaitSubscribers(ctx context.Context, n int) error { return p
 
 // Flush waits until everything published so far has left the send buffer. It
 // returns [ErrLost] if, since the last such report, a subscriber was cut off or
-// an engine failed to send. With a Store it waits instead until all is synced to disk.
+// an engine failed to send. With a Store it waits instead until all is synced to disk, and
+// with a durable engine until its stream has confirmed all.
 func (p *Publisher) Flush(ctx context.Context) error { return p.socket.Flush(ctx) }
 
 // WaitTaken waits until the subscribers' programs have taken everything published

@@ -270,7 +270,7 @@ func TestTheBooksLeaveOutWhatIsWithheld(t *testing.T) {
 		}
 		return err
 	})
-	for n := 0; n < count; n++ {
+	for range count {
 		_, err := sub.Recv(t.Context())
 		OK(t, err)
 	}

@@ -136,7 +136,8 @@ func TestSubscriberThatLeavesIsNoError(t *testing.T) {
 		pub, sub := linked(t, config(t), url)
 		fill(t, pub, 100*time.Millisecond)
 		OK(t, errors.Join(sub.Close(), send(t, pub, 0, flood, sized(floodSize)), pub.Flush(Context(t)), pub.Close()))
-		if s := pub.Stats(); s.Left != 1 || s.Lost == 0 || s.CutOff != 0 {
+		// A plain subscriber that is closing may read all that is left, which then counts as sent.
+		if s := pub.Stats(); s.Left != 1 || s.Lost == 0 && !IsPlain(t) || s.CutOff != 0 {
 			t.Errorf("stats: %+v", s)
 		}
 		balanced(t, pub.Stats())
@@ -217,7 +218,7 @@ func TestRetainJoinsTheLiveStreamSeamlessly(t *testing.T) {
 func TestRetainForgetsTheOldestAtItsBound(t *testing.T) {
 	t.Parallel()
 	var log Buffer
-	pub := publisher(t, pubsub.Config{Link: pubsub.Link{Logger: log.Logger()}, Retain: true, RetainBytes: 4000}, URL(t, "mem"))
+	pub := publisher(t, pubsub.Config{Logger: log.Logger(), Retain: true, RetainBytes: 4000}, URL(t, "mem"))
 	value := strings.Repeat("x", 1000)
 	for _, topic := range []string{"a", "b", "c", "a", "d", "e"} {
 		publish(t, pub, topic, value)

@@ -28,12 +28,32 @@ func AtSeq(seq uint64) Start {
 // A time that is still to come there means now.
 func AtTime(t time.Time) Start { return Start(socket.StartAt(outbox.Since, t.UnixMicro())) }
 
+// Seq returns the argument of AtSeq, if that has made s.
+func (s Start) Seq() (seq uint64, ok bool) {
+	w := socket.Start(s).Wire()
+	return uint64(w.N + 1), w.Kind == outbox.After
+}
+
+// Time returns the argument of AtTime, if that has made s.
+func (s Start) Time() (t time.Time, ok bool) {
+	w := socket.Start(s).Wire()
+	return time.UnixMicro(w.N), w.Kind == outbox.Since
+}
+
+// unbounded returns the error for a publisher that stores nothing, if it has bounds for that.
+func (c Config) unbounded() error {
+	if c.StoreBytes != 0 || c.StoreAge != 0 {
+		return errors.New("Config.StoreBytes and StoreAge bound a Store, and there is none")
+	}
+	return nil
+}
+
 func (c Config) store() (cfg store.Config, err error) {
 	switch {
 	case c.StoreBytes < 0 || c.StoreAge < 0:
 		err = errors.New("Config.StoreBytes and StoreAge can't be negative")
-	case c.Store == "" && (c.StoreBytes != 0 || c.StoreAge != 0):
-		err = errors.New("Config.StoreBytes and StoreAge bound a Store, and there is none")
+	case c.Store == "" && c.Engine == nil:
+		err = c.unbounded()
 	case c.Store == "":
 	case c.Engine != nil:
 		err = fmt.Errorf("an Engine's subscribers can't read a Store: %w", errors.ErrUnsupported)

@@ -13,6 +13,7 @@ import (
 	"github.com/mangrove-sp/mangrove/internal/store"
 	. "github.com/mangrove-sp/mangrove/internal/testkit"
 	"github.com/mangrove-sp/mangrove/pubsub"
+	"github.com/mangrove-sp/mangrove/pubsub/enginetest"
 )
 
 func stored(t *testing.T) pubsub.Config {
@@ -31,6 +32,17 @@ func shelf(t *testing.T, cfg pubsub.Config) *store.Shelf {
 	s, err := store.Look(cfg.Store)
 	OK(t, err)
 	return s
+}
+
+func TestTheStoreConforms(t *testing.T) {
+	t.Parallel()
+	setup := func(t *testing.T) (pubsub.Config, string) {
+		cfg := config(t)
+		cfg.Store = t.TempDir()
+		return cfg, URL(t, "tcp")
+	}
+	enginetest.Run(t, setup)
+	enginetest.RunDurable(t, setup)
 }
 
 func TestASubscriberRidesOutRestarts(t *testing.T) {
@@ -123,14 +135,19 @@ func TestWhereASubscriberStarts(t *testing.T) {
 	for _, c := range cases {
 		subs = append(subs, subscriber(t, with(cfg, "", c.start), url))
 	}
-	OK(t, errors.Join(pub.WaitSubscribers(ctx, len(subs)), send(t, pub, 3000, 3001, sized(500))))
+	OK(t, pub.WaitSubscribers(ctx, len(subs)))
 	for i, c := range cases {
 		if c.missed != none {
 			_ = gapOf(t, subs[i], c.missed)
 		}
-		if err := receive(t, subs[i], c.first, 3001, sized(500)); err != nil {
+		if err := receive(t, subs[i], c.first, 3000, sized(500)); err != nil {
 			t.Errorf("case %d: %v", i, err)
 		}
+	}
+	// Only now, since one more message may take the oldest ones out of the store.
+	OK(t, send(t, pub, 3000, 3001, sized(500)))
+	for _, sub := range subs {
+		OK(t, receive(t, sub, 3000, 3001, sized(500)))
 	}
 }
 

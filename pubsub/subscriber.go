@@ -25,7 +25,8 @@ type Message struct {
 // one caller.
 type Subscriber struct {
 	endpoints
-	receiver Receiver // nil for the built-in engines
+	receiver Receiver  // nil for the built-in engines
+	follower *follower // nil unless the receiver is durable
 	covers   covers
 	editing  chan struct{} // one change of patterns at a time
 }
@@ -39,6 +40,7 @@ func NewSubscriber(ctx context.Context, url string, patterns ...string) (*Subscr
 // listens on it under Reverse. With an empty url it has no endpoint yet. With no
 // pattern it subscribes to "*", or under Raw to "". The context bounds only this call.
 func (c Config) NewSubscriber(ctx context.Context, url string, patterns ...string) (*Subscriber, error) {
+	c = c.withEngine(url)
 	e, err := c.newEndpoints(socket.Sub)
 	if err != nil {
 		return nil, err
@@ -186,5 +188,11 @@ func (s *Subscriber) edit(ctx context.Context, texts []string, add bool) error {
 func (s *Subscriber) WaitPublishers(ctx context.Context, n int) error { return s.waitPeers(ctx, n) }
 
 // Close tells tracked publishers what was taken, releases everything, and
-// discards what was not yet handed out.
-func (s *Subscriber) Close() error { return s.socket.Shutdown(context.Background()) }
+// discards what was not yet handed out. With a durable engine it returns an error if the
+// Name's place could not be saved, so that a successor gets some messages again.
+func (s *Subscriber) Close() error {
+	if err := s.socket.Shutdown(context.Background()); err != nil || s.follower == nil {
+		return err
+	}
+	return s.follower.close()
+}

@@ -14,7 +14,7 @@ import (
 
 // The manual tells users to test their own code this way.
 func TestMemoryWorksInFakeTime(t *testing.T) {
-	for _, cfg := range []pubsub.Config{{}, {Retain: true, FilterAtSource: true}, permitting(pubsub.Config{Link: pubsub.Link{PlainSP: true}}, "n", "b")} {
+	for _, cfg := range []pubsub.Config{{}, {Retain: true, FilterAtSource: true}, permitting(pubsub.Config{PlainSP: true}, "n", "b")} {
 		synctest.Test(t, func(t *testing.T) {
 			ctx, url := t.Context(), URL(t, "mem")
 			pub, sub := publisher(t, cfg, url), subscriber(t, cfg, "", "n")

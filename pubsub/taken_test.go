@@ -133,7 +133,7 @@ func TestAPanicTakesNothing(t *testing.T) {
 func TestTheNextSubscriberStartsAtTheFirstUntaken(t *testing.T) {
 	Each(t, everywhere, func(t *testing.T, url string) {
 		pub := publisher(t, pubsub.Config{Link: Link(), Backlog: true}, url)
-		Go(t, func() error { return errors.Join(send(t, pub, 0, flood, sized(floodSize)), pub.WaitTaken(Context(t))) })
+		defer Go(t, func() error { return errors.Join(send(t, pub, 0, flood, sized(floodSize)), pub.WaitTaken(Context(t))) })()
 		for next := 0; next < flood; {
 			sub, end := subscriber(t, config(t), url), min(next+1234, flood)
 			OK(t, receive(t, sub, next, end, sized(floodSize)))
@@ -202,6 +202,7 @@ func TestANameKeepsItsPlace(t *testing.T) {
 			t.Fatalf("got %v", gap)
 		}
 		OK(t, errors.Join(send(t, pub, 5000, 5001, sized(1000)), receive(t, sub, 20+int(gap.Missed), 5001, sized(1000))))
+		synctest.Wait() // a message is booked as sent after its write
 		if s := pub.Stats(); s.Lost != gap.Missed || s.Sent+s.Lost != 5001 {
 			t.Errorf("%d were missed; stats %+v", gap.Missed, s)
 		}
@@ -215,6 +216,7 @@ func TestKeptPlacesGiveWayToLivePeers(t *testing.T) {
 		pub := publisher(t, cfg, url)
 		for _, name := range []string{"a", "b", "c"} {
 			OK(t, subscriber(t, named(t, name), url).Close())
+			synctest.Wait() // until the publisher has seen it go
 		}
 		publish(t, pub, "t", "while away")
 		expect(t, subscriber(t, named(t, "c"), url), "t=while away")

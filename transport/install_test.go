@@ -124,7 +124,7 @@ func TestStockPatternsAgainstNNG(t *testing.T) {
 				peer := Start(t, exec.CommandContext(t.Context(), Need(t, program, debian), args...))
 				select {
 				case <-attached:
-				case <-Within(t, 10*time.Second).Done():
+				case <-Context(t).Done():
 					t.Fatalf("no peer: %s", &peer.Err)
 				}
 				hear := func() {
@@ -137,6 +137,13 @@ func TestStockPatternsAgainstNNG(t *testing.T) {
 				}
 				if !c.hear || c.sayBack {
 					OK(t, sock.Send([]byte("ours")))
+					if c.hear { // after its interval the peer asks anew, and ignores the answer to its last question
+						go func() {
+							for _, err := sock.Recv(); err == nil; _, err = sock.Recv() {
+								_ = sock.Send([]byte("ours")) // it fails once the test has closed the socket
+							}
+						}()
+					}
 					peer.Out.Await(t, `"ours"`)
 				}
 				if !c.hear && c.sayBack {

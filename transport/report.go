@@ -136,3 +136,15 @@ func (e *LossError) Error() string {
 
 // Unwrap returns ErrLost and the cause.
 func (e *LossError) Unwrap() []error { return []error{ErrLost, e.Cause} }
+
+// ErrRefused says that a stream takes no messages for now.
+var ErrRefused = errors.New("the stream refuses messages")
+
+// A RemoteError is the error of a job or a call, as the socket that has sent it is told.
+type RemoteError struct {
+	Peer *Peer
+	Text string // as the peer has sent it
+}
+
+// Error quotes the text, which is a stranger's.
+func (e *RemoteError) Error() string { return fmt.Sprintf("from %v: %q", e.Peer, e.Text) }

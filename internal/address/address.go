@@ -89,7 +89,7 @@ func parseInternet(a Address, rest string) (Address, error) {
 		hostPort, path = rest[:i], strings.TrimPrefix(rest[i:], "/")
 	}
 	switch {
-	case strings.Contains(hostPort, "@"), strings.Contains(hostPort, ":") && hostPort[0] != '[' && !hasPort(hostPort) && strings.Contains(path, "@"):
+	case strings.Contains(hostPort, "@"), strings.Contains(hostPort, ":") && hostPort[0] != '[' && !HasPort(hostPort) && strings.Contains(path, "@"):
 		return a, errors.New("SP has no user names or passwords; use client certificates")
 	case a.WS:
 		a.Path, _, _ = strings.Cut("/"+path, "?")
@@ -106,7 +106,7 @@ func parseInternet(a Address, rest string) (Address, error) {
 	if a.WS && (!strings.Contains(hostPort, ":") || strings.HasSuffix(hostPort, "]")) {
 		hostPort += ":" + defaultPort
 	}
-	if !hasPort(hostPort) {
+	if !HasPort(hostPort) {
 		return a, errors.New("want host:port, with a port from 0 to 65535 and an IPv6 host in brackets")
 	}
 	a.Host, a.Port, _ = net.SplitHostPort(hostPort)
@@ -119,11 +119,15 @@ func parseInternet(a Address, rest string) (Address, error) {
 	return a, nil
 }
 
-func hasPort(hostPort string) bool {
+// HasPort reports whether hostPort is a host and a port in the range of TCP.
+func HasPort(hostPort string) bool {
 	_, port, _ := net.SplitHostPort(hostPort)
 	_, err := strconv.ParseUint(port, 10, 16)
 	return err == nil
 }
+
+// IsRemote reports whether the address names a host and a port to dial, whose name can be looked up.
+func (a Address) IsRemote() bool { return a.Host != "" && a.Port != "0" }
 
 // HostPort is the address in the form that package net takes.
 func (a Address) HostPort() string { return net.JoinHostPort(a.Host, a.Port) }
@@ -131,10 +135,15 @@ func (a Address) HostPort() string { return net.JoinHostPort(a.Host, a.Port) }
 // Target is what a WebSocket request asks for.
 func (a Address) Target() string { return a.Path + a.Query }
 
-// Key tells apart addresses that differ in any way. It is not for showing.
-func (a Address) Key() string { return a.String() + a.Query }
+// Key is the whole URL, so it tells apart addresses that differ in any way. It is not for showing.
+func (a Address) Key() string {
+	if a.Source == "" {
+		return a.String() + a.Query
+	}
+	return strings.Replace(a.String(), "://", "://["+a.Source+"];", 1) + a.Query
+}
 
-// String returns a URL that can be dialled, without the query.
+// String returns a URL that can be dialled, without the source and the query.
 func (a Address) String() string {
 	if a.Scheme == "abstract" {
 		return "abstract://" + url.PathEscape(a.Path[1:])
@@ -149,10 +158,16 @@ func (a Address) String() string {
 	return a.Scheme + "://" + net.JoinHostPort(cmp.Or(a.Host, everywhere), a.Port) + a.Path
 }
 
-// IsRedis reports whether raw is a URL for the Redis engine.
-func IsRedis(raw string) bool {
+// The engines that come with Mangrove, by the names of their packages.
+const (
+	Redis = "redis"
+	NATS  = "nats"
+)
+
+// Engine returns the engine that a URL is for, or "".
+func Engine(raw string) string {
 	scheme, _, _ := strings.Cut(strings.ToLower(raw), "://")
-	return scheme == "redis" || scheme == "rediss"
+	return map[string]string{"redis": Redis, "rediss": Redis, "nats": NATS, "tls+nats": NATS}[scheme]
 }
 
 // Redact removes what may be secret from a URL, even a malformed one: all

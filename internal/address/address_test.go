@@ -11,6 +11,7 @@ func TestParse(t *testing.T) {
 		"tcp://*:5":              {Scheme: "tcp", Network: "tcp", Port: "5"},
 		"tls+tcp6://[::1]:5":     {Scheme: "tls+tcp6", Network: "tcp6", TLS: true, Host: "::1", Port: "5"},
 		"tcp://eth0;host:5":      {Scheme: "tcp", Network: "tcp", Source: "eth0", Host: "host", Port: "5"},
+		"tcp6://[::1];[::1]:5":   {Scheme: "tcp6", Network: "tcp6", Source: "::1", Host: "::1", Port: "5"},
 		"ws://host":              {Scheme: "ws", Network: "tcp", WS: true, Host: "host", Port: "80", Path: "/"},
 		"wss://[::1]/a@b?c":      {Scheme: "wss", Network: "tcp", WS: true, TLS: true, Host: "::1", Port: "443", Path: "/a@b", Query: "?c"},
 		"ws://host:80?token=x#y": {Scheme: "ws", Network: "tcp", WS: true, Host: "host", Port: "80", Path: "/", Query: "?token=x"},
@@ -19,6 +20,9 @@ func TestParse(t *testing.T) {
 	} {
 		if got, err := Parse(raw); err != nil || got != want {
 			t.Errorf("%s: got %+v, %v", raw, got, err)
+		}
+		if got, err := Parse(want.Key()); err != nil || got.Key() != want.Key() || got.Source != want.Source {
+			t.Errorf("the key of %s: got %+v, %v", raw, got, err)
 		}
 	}
 }

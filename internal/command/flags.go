@@ -77,13 +77,13 @@ func Link(c *cli.Context, urls ...string) (link transport.Link, err error) {
 	}
 
 	for _, url := range urls {
-		if err := CheckURL(url); err != nil && !address.IsRedis(url) {
+		if err := CheckURL(url); err != nil && address.Engine(url) == "" {
 			return link, err
 		}
 	}
 	if slices.ContainsFunc([]string{"cert", "key", "cacert"}, c.IsSet) {
 		if !slices.ContainsFunc(urls, UsesTLS) {
-			return link, Usagef("--cert, --key and --cacert need a tls+tcp://, wss:// or rediss:// address; this link would not be encrypted")
+			return link, Usagef("--cert, --key and --cacert need a tls+tcp://, wss://, rediss:// or tls+nats:// address; this link would not be encrypted")
 		}
 		link.TLS, err = loadTLS(c)
 	}
@@ -109,7 +109,7 @@ func CheckURL(url string) error {
 // UsesTLS reports whether url's scheme is encrypted.
 func UsesTLS(url string) bool {
 	addr, _ := address.Parse(url)
-	return addr.TLS || strings.HasPrefix(url, "rediss://")
+	return addr.TLS || strings.HasPrefix(url, "rediss://") || strings.HasPrefix(url, "tls+nats://")
 }
 
 // CheckListener returns a usage error if url needs a certificate and has none.

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -43,13 +43,10 @@ func serveHealth(w http.ResponseWriter, r *http.Request) {
 // serveMetrics obeys --metrics until the process exits.
 func serveMetrics(c *cli.Context) error {
 	addr := c.String("metrics")
-	host, port, err := net.SplitHostPort(addr)
-	if _, badPort := strconv.ParseUint(port, 10, 16); err != nil || badPort != nil {
+	if !address.HasPort(addr) {
 		return Usagef("--metrics is %q; want host:port, such as 127.0.0.1:9090, or :9090 for every interface", address.Redact(addr))
-	} else if host == "*" {
-		addr = ":" + port
 	}
-	ln, err := new(net.ListenConfig).Listen(c.Context, "tcp", addr)
+	ln, err := new(net.ListenConfig).Listen(c.Context, "tcp", strings.TrimPrefix(addr, "*"))
 	if err != nil {
 		return fmt.Errorf("--metrics: %w", err)
 	}

@@ -31,7 +31,7 @@ func New(cfg socket.Config) (mangos.Socket, error) {
 	}
 	return &dropIn{
 		Socket: s.Mangos(), s: s,
-		deadlines: map[string]time.Duration{mangos.OptionSendDeadline: 0, mangos.OptionRecvDeadline: 0},
+		deadlines: map[string]time.Duration{},
 		numbers:   map[string]int{mangos.OptionReadQLen: 128, mangos.OptionWriteQLen: 128, mangos.OptionTTL: 8},
 	}, nil
 }

@@ -99,12 +99,7 @@ func (e *endpoint) dialFailed(err error) error {
 		return mangos.ErrClosed
 	}
 	e.owner.Failed(e.addr.String(), e.addr.String(), true, err)
-	return bare(err, mangos.ErrBadProto, mangos.ErrBadHeader, mangos.ErrConnRefused)
-}
-
-// bare returns the first sentinel that err matches, or else err.
-func bare(err error, sentinels ...error) error {
-	for _, sentinel := range sentinels {
+	for _, sentinel := range []error{mangos.ErrBadProto, mangos.ErrBadHeader, mangos.ErrConnRefused} {
 		if errors.Is(err, sentinel) {
 			return sentinel
 		}

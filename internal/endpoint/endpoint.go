@@ -37,6 +37,10 @@ type Owner interface {
 	Enlist() (release func(), ok bool)
 	// Vet returns an error to refuse a peer.
 	Vet(*Peer) error
+	// Expect says that a plain peer is about to be greeted, upon which it may send, and fails if
+	// it must not be. Either its link follows, or Disappoint.
+	Expect(*Peer) error
+	Disappoint(*Peer)
 	// Introduce is the handshake of a tracked link, Vet included. A listener passes
 	// a function that claims a seat.
 	Introduce(s wire.Stream, peer *Peer, limit int, seat func(track.Hello) error) (track.Agreement, error)
@@ -134,5 +138,7 @@ type nobody struct {
 func (n nobody) Settings() Settings               { return n.settings }
 func (nobody) Context() context.Context           { return context.Background() }
 func (nobody) Enlist() (func(), bool)             { return func() {}, true }
+func (nobody) Expect(*Peer) error                 { return nil }
+func (nobody) Disappoint(*Peer)                   {}
 func (nobody) Vet(*Peer) error                    { return nil }
 func (nobody) Failed(string, string, bool, error) {}

@@ -39,17 +39,16 @@ type Arrival struct {
 type handshake struct {
 	*endpoint
 	Arrival
-	s      Settings
-	seat   *seat // nil on a dialler
-	kernel *netconn.Conn
-	bytes  net.Conn // kernel, or TLS above it
+	s     Settings
+	seat  *seat    // nil on a dialler
+	bytes net.Conn // Kernel, or TLS above it
 }
 
 // shake closes raw on failure.
 func (e *endpoint) shake(ctx context.Context, raw net.Conn, s Settings, seat *seat) (*Arrival, error) {
-	h := &handshake{endpoint: e, s: s, seat: seat, kernel: netconn.New(raw), Arrival: Arrival{web: e.addr.WS, Limit: s.MaxSize, Peer: &Peer{Addr: e.peerAddr(raw)}}}
-	h.bytes = h.kernel
-	h.kernel.KeepAlive(s.keepAlive)
+	h := &handshake{endpoint: e, s: s, seat: seat, Kernel: netconn.New(raw), web: e.addr.WS, Limit: s.MaxSize, Peer: &Peer{Addr: e.peerAddr(raw)}}
+	h.bytes = h.Kernel
+	h.Kernel.KeepAlive(s.keepAlive)
 	hangUp := sync.OnceFunc(func() { _ = raw.Close() }) // a second caller waits until the descriptor is gone
 	stop := context.AfterFunc(ctx, func() {
 		_ = raw.SetReadDeadline(netconn.LongAgo)
@@ -62,14 +61,14 @@ func (e *endpoint) shake(ctx context.Context, raw net.Conn, s Settings, seat *se
 		}
 	}
 	if err != nil {
+		e.owner.Disappoint(h.Peer)
 		e.withdraw(&h.Arrival)
 		if hangUp(); h.Stream != nil {
 			h.Stream.Close(nil)
 		}
 		return nil, err
 	}
-	arrival := h.Arrival // a copy, so that the rest can be collected
-	return &arrival, nil
+	return new(h.Arrival), nil // a copy, so that the rest can be collected
 }
 
 const withdrawWithin = 100 * time.Millisecond
@@ -100,12 +99,12 @@ func (h *handshake) negotiate() (err error) {
 
 func (h *handshake) secure() error {
 	var conn *tls.Conn
-	switch served, isServed := h.kernel.Conn.(*hijacked); {
+	switch served, isServed := h.Kernel.Conn.(*hijacked); {
 	case isServed: // an HTTP server has done the work
 		h.tls = served.state
 	case !h.addr.TLS:
 	case h.seat != nil:
-		conn = tls.Server(h.kernel, h.s.TLS)
+		conn = tls.Server(h.Kernel, h.s.TLS)
 	default:
 		config := new(tls.Config)
 		if h.s.TLS != nil {
@@ -114,7 +113,7 @@ func (h *handshake) secure() error {
 		if config.ServerName == "" {
 			config.ServerName = h.serverName()
 		}
-		conn = tls.Client(h.kernel, config)
+		conn = tls.Client(h.Kernel, config)
 	}
 	if conn != nil {
 		if err := conn.Handshake(); err != nil { //nolint:noctx // shake closes the connection when its context ends
@@ -123,8 +122,7 @@ func (h *handshake) secure() error {
 			}
 			return fmt.Errorf("TLS handshake: %w", err)
 		}
-		state := conn.ConnectionState()
-		h.bytes, h.tls = conn, &state
+		h.bytes, h.tls = conn, new(conn.ConnectionState())
 	}
 	if h.tls != nil && len(h.tls.VerifiedChains) > 0 {
 		h.Peer.Cert = h.tls.VerifiedChains[0][0]
@@ -174,13 +172,13 @@ func (h *handshake) open(upgraded *ws.Conn, tracked bool) (err error) {
 	if h.s.Deaf {
 		limit = 0
 	}
-	if h.Kernel = h.kernel; tracked && h.addr.Network == "unix" {
-		if h.Stream, err = shm.Agree(h.kernel, h.seat == nil, limit); err != nil {
+	if tracked && h.addr.Network == "unix" {
+		if h.Stream, err = shm.Agree(h.Kernel, h.seat == nil, limit); err != nil {
 			return err
 		}
 	}
 	if h.Stream == nil {
-		h.Conn = stream.New(h.kernel, bytes, framing, limit, budget)
+		h.Conn = stream.New(h.Kernel, bytes, framing, limit, budget)
 		h.Stream = h.Conn
 	}
 	if !tracked {
@@ -198,13 +196,22 @@ func (e *endpoint) introduce(a *Arrival, seat func(track.Hello) error) error {
 // errDeclined ends a connection on which tracking was offered and not accepted.
 var errDeclined = errors.New("the listener speaks only plain SP")
 
+// vet goes before a plain greeting.
+func (h *handshake) vet() error {
+	if err := h.owner.Vet(h.Peer); err != nil {
+		return err
+	}
+	return h.owner.Expect(h.Peer)
+}
+
 func (h *handshake) dial() error {
 	if !h.s.Track {
-		if err := h.owner.Vet(h.Peer); err != nil {
+		if err := h.vet(); err != nil {
 			return err
 		}
 	}
 	if h.addr.WS {
+		_ = h.owner.Expect(h.Peer) // a stock listener takes the offer for a greeting, and a tracked link must still resume
 		upgraded, err := ws.Dial(h.bytes, net.JoinHostPort(h.serverName(), h.addr.Port), h.addr.Target(), h.proto, h.Limit, h.s.Track)
 		if err == nil && h.s.Track && !upgraded.Tracked && h.owner.Vet(h.Peer) != nil {
 			err = errDeclined // it is refused on the next connection, before the listener counts it
@@ -249,11 +256,11 @@ func (h *handshake) accept() error {
 		_ = h.greet(true) // if this fails, so does what follows
 		return h.open(nil, true)
 	}
-	if err = h.owner.Vet(h.Peer); err == nil {
+	if err = h.vet(); err == nil {
 		err = h.seat.take()
 	}
 	if err != nil {
-		h.kernel.ResetOnClose(h.seat.plenty)
+		h.Kernel.ResetOnClose(h.seat.plenty)
 		return err
 	}
 	return cmp.Or(greet(), h.open(nil, false))
@@ -263,12 +270,12 @@ func (h *handshake) upgrade() error {
 	server := ws.Server{Proto: h.proto, Path: h.addr.Path, Admits: h.admitsOrigin, Limit: h.Limit, Track: h.s.Track}
 	server.PingEvery = min(h.s.StallTimeout, 10*time.Second)
 	server.Admit = func() (int, error) {
-		if err := h.owner.Vet(h.Peer); err != nil {
+		if err := h.vet(); err != nil {
 			return http.StatusForbidden, err
 		}
 		return http.StatusConflict, h.seat.take()
 	}
-	if _, served := h.kernel.Conn.(*hijacked); served {
+	if _, served := h.Kernel.Conn.(*hijacked); served {
 		server.Path = ""
 	}
 	upgraded, err := server.Accept(h.bytes)

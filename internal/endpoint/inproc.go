@@ -25,7 +25,7 @@ import (
 // inproc has no handshake in which a listener could turn a second one away.
 var pairedAt sync.Map
 
-// listeningAt has our listeners that track, by URL.
+// listeningAt has our listeners, by URL.
 var listeningAt sync.Map
 
 // opening keeps a dialler from reaching a listener before it is in listeningAt.
@@ -58,6 +58,9 @@ func (d inprocDialer) Dial() (mangos.TranPipe, error) {
 		return d.meet(l)
 	}
 	defer opening.RUnlock()
+	if l := d.listener(); l != nil && l.ctx.Err() != nil { // mangos would still make a link, only to end it
+		return nil, e.dialFailed(mangos.ErrConnRefused)
+	}
 	release := func() {}
 	if e.settings().OnePeer {
 		if _, taken := pairedAt.LoadOrStore(url, true); taken {
@@ -76,10 +79,16 @@ func (d inprocDialer) Dial() (mangos.TranPipe, error) {
 	return e.enlist(p, release)
 }
 
+// listener returns the listener, if it is one of ours.
+func (d inprocDialer) listener() *inprocListener {
+	found, _ := listeningAt.Load(d.e.addr.String())
+	l, _ := found.(*inprocListener)
+	return l
+}
+
 // tracking returns the listener, if the link with it is to be tracked.
 func (d inprocDialer) tracking() *inprocListener {
-	found, _ := listeningAt.Load(d.e.addr.String())
-	if l, ok := found.(*inprocListener); ok && d.e.settings().Track && l.e.proto.Self == d.e.proto.Peer {
+	if l := d.listener(); l != nil && l.e.settings().Track && d.e.settings().Track && l.e.proto.Self == d.e.proto.Peer {
 		return l
 	}
 	return nil
@@ -162,26 +171,28 @@ func (l *inprocListener) Listen() error {
 	if err := l.TranListener.Listen(); err != nil {
 		return err
 	}
-	if l.e.settings().Track {
-		listeningAt.Store(l.Address(), l)
-	}
+	listeningAt.Store(l.Address(), l)
 	go func() {
 		for p, err := l.TranListener.Accept(); err == nil; p, err = l.TranListener.Accept() {
-			if err = l.e.owner.Vet(&Peer{Addr: l.Address()}); err != nil {
-				l.e.owner.Failed(l.Address(), l.Address(), false, err)
-				_ = p.Close()
-			} else if p, err = l.e.enlist(p, func() {}); err == nil {
-				l.offer(p)
-			}
+			go l.admit(p) // a dialler holds opening until it is accepted, so the program must not hold this loop up
 		}
 	}()
 	return nil
 }
 
+func (l *inprocListener) admit(p mangos.TranPipe) {
+	if err := l.e.owner.Vet(&Peer{Addr: l.Address()}); err != nil {
+		l.e.owner.Failed(l.Address(), l.Address(), false, err)
+		_ = p.Close()
+	} else if p, err = l.e.enlist(p, func() {}); err == nil {
+		l.offer(p)
+	}
+}
+
 func (l *inprocListener) Accept() (mangos.TranPipe, error) { return l.door.Accept() }
 
 func (l *inprocListener) Close() error {
-	listeningAt.CompareAndDelete(l.Address(), l)
+	defer listeningAt.CompareAndDelete(l.Address(), l)
 	l.cancel()
 	return l.TranListener.Close()
 }

@@ -11,6 +11,7 @@ import (
 
 	"go.nanomsg.org/mangos/v3"
 
+	"github.com/mangrove-sp/mangrove/internal/await"
 	"github.com/mangrove-sp/mangrove/internal/netconn"
 	"github.com/mangrove-sp/mangrove/internal/stream"
 	"github.com/mangrove-sp/mangrove/internal/track"
@@ -111,11 +112,10 @@ func (l *listener) acceptLoop(ln net.Listener) {
 			pause = shortest
 		}
 		l.mu.Unlock()
-		select {
-		case <-time.After(pause):
-			pause = min(2*pause, longest)
-		case <-l.ctx.Done():
+		if await.Pause(l.ctx, pause) != nil {
+			return
 		}
+		pause = min(2*pause, longest)
 	}
 }
 

@@ -21,7 +21,7 @@ func (h *handshake) admitsOrigin(origin string) bool {
 		return true
 	}
 	page, err := url.Parse(origin)
-	local, overTCP := h.kernel.LocalAddr().(*net.TCPAddr)
+	local, overTCP := h.Kernel.LocalAddr().(*net.TCPAddr)
 	if err != nil || !overTCP || cmp.Or(page.Port(), map[string]string{"http": "80", "https": "443"}[page.Scheme]) != strconv.Itoa(local.Port) {
 		return false
 	}

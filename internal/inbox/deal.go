@@ -115,7 +115,7 @@ func (in *Inbox[P]) deal(ctx context.Context, h *Hand[P], wait bool) error {
 func (in *Inbox[P]) sortFor(h *Hand[P], tell bool) error {
 	s := in.from
 	in.counted = 0
-	w := walk{spot: spot{end: uint32(in.at), seq: in.seq}, run: in.run, head: in.head, step: s.step, last: s.queue[0].highest()}
+	w := walk{end: uint32(in.at), seq: in.seq, run: in.run, head: in.head, step: s.step, last: s.queue[0].highest()}
 	if h.cards = w.sort(&in.sieve, h.cards, h.quota, in.stop); w.torn {
 		s.fail(wire.ErrScribbled)
 		return in.passBad(spot{end: uint32(len(in.run)), seq: w.last}, wire.ErrScribbled, tell)

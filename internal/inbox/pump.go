@@ -120,13 +120,13 @@ func (s *Source[P]) fail(cause error) {
 // fits reports whether the source is within its own bound. Credit bounds the
 // bytes of a tracked link, which is read on so that its peer is heard.
 func (s *Source[P]) fits() bool {
-	return s.step == 0 && s.queued < s.ahead || s.step != 0 && len(s.queue) < maxEntries
+	return s.nudge == nil && s.queued < s.ahead || s.nudge != nil && len(s.queue) < maxEntries
 }
 
 // crowdedOut reports whether the inbox as a whole is too full to read the link.
 // Credit can't be taken back, so a crowd of tracked links may have too much.
 func (s *Source[P]) crowdedOut() bool {
-	if s.step != 0 {
+	if s.nudge != nil {
 		return s.in.queued-s.queued >= 2*totalAhead
 	}
 	return s.in.queued >= max(totalAhead, s.ahead)
@@ -178,10 +178,12 @@ func (s *Source[P]) read() {
 	in.mu.Lock()
 	s.reading = false
 	in.arrived.Broadcast()
-	if err == nil {
+	if err == nil && run.Head == wire.NumberedHead {
+		s.arrive(entry{Run: run, last: run.Last()})
+	} else if err == nil {
 		s.arrive(entry{Run: run, last: s.received + s.step*int64(run.Count)})
 	} else if miss, ok := errors.AsType[*wire.Miss](err); ok {
-		s.push(entry{gap: in.cfg.Gap(s.label, miss.Cause)})
+		s.push(entry{gap: in.cfg.Gap(s.label, miss.Cause), seq: s.received})
 	} else if !errors.Is(err, wire.ErrInterrupted) {
 		s.err = cmp.Or(s.err, err)
 		s.leave()

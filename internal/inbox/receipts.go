@@ -36,7 +36,8 @@ type receipts struct {
 	pulse   int64        // the inbox's, at the last report
 }
 
-// Track numbers the source's messages. It goes before each link's Connect.
+// Track numbers the source's messages. It goes before each link's Connect. Without
+// a nudge there is no peer to answer, and the link is read ahead like a plain one.
 func (s *Source[P]) Track(nudge func()) {
 	s.in.mu.Lock()
 	defer s.in.mu.Unlock()
@@ -150,6 +151,7 @@ type Report struct {
 	Hungry                  bool // nothing waits to be handed out
 	Done                    bool // all that will be handed out is taken
 	Draining                bool
+	Closed                  bool // what arrives is thrown away
 }
 
 // Report returns the source's state, for a link that would like the given window.
@@ -166,7 +168,7 @@ func (s *Source[P]) Report(window int, tidy bool) Report {
 	s.ahead = max(minWindow, min(window, totalAhead/max(len(in.linked), 1)))
 	r := Report{
 		Received: s.received, Taken: s.taken(), Breaks: s.breaks, Arrived: s.arrived, Queued: int64(s.queued),
-		Room: int64(s.ahead - s.queued), Active: pulse != s.pulse, Draining: s.draining,
+		Room: int64(s.ahead - s.queued), Active: pulse != s.pulse, Draining: s.draining, Closed: in.closed != nil,
 	}
 	if r.Hungry = s.handedOut() == s.received; s.draining {
 		r.Room = 0

@@ -19,7 +19,7 @@ func (s *Source[P]) sift(e entry) entry {
 	if e.sifted = true; len(e.Data) >= smallRun && in.sieve.WantsAll() {
 		return e
 	}
-	w := walk{spot: spot{seq: e.seq}, run: e.Data, head: e.Head, step: s.step, last: e.highest()}
+	w := walk{seq: e.seq, run: e.Data, head: e.Head, step: s.step, last: e.highest()}
 	scratch := cardPool.Get().(*[]card)
 	defer cardPool.Put(scratch)
 	*scratch = w.sort(&in.sieve, *scratch, e.Count, len(e.Data))
@@ -38,7 +38,7 @@ func (s *Source[P]) sift(e entry) entry {
 		kept.Head = wire.NumberedHead
 	}
 	for _, c := range *scratch {
-		kept.AddNumbered(c.seq, e.Data[c.Start:c.End])
+		kept.AddNumbered(c.seq, wire.Prefix{}, e.Data[c.Start:c.End])
 	}
 	return kept
 }

@@ -70,7 +70,7 @@ func (in *Inbox[P]) Add(label P, endpoint string, ahead int) *Source[P] {
 	in.open++
 	return &Source[P]{
 		in: in, label: label, endpoint: endpoint, ahead: ahead, number: in.added, open: true,
-		pump: pump{bell: await.NewBell()}, receipts: receipts{limit: math.MaxInt64, kept: math.MaxInt64},
+		bell: await.NewBell(), limit: math.MaxInt64, kept: math.MaxInt64,
 	}
 }
 
@@ -101,7 +101,26 @@ func (s *Source[P]) setOpen(open bool) {
 	}
 	s.open, s.paused = open, s.paused && open
 	s.retire()
+	s.announce()
+}
+
+// announce wakes the receivers, even one that is waiting in another source's link.
+func (s *Source[P]) announce() {
+	if other := s.in.only(); other != nil && other != s {
+		other.disturb()
+	}
 	s.in.arrived.Broadcast()
+}
+
+// Pause hands out nothing of the source's, until it is called with false or the source ends.
+func (s *Source[P]) Pause(on bool) {
+	in := s.in
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if s.paused = on && s.open; in.from == s {
+		in.endTurn()
+	}
+	s.announce()
 }
 
 // Behind reports whether the link may have input that no receiver has seen.

@@ -53,12 +53,21 @@ type Messages struct {
 	payloads block
 }
 
+const payloadBlock = 32 << 10
+
+// Payload copies a payload alone.
+func (m *Messages) Payload(b []byte) []byte {
+	if len(b) <= payloadBlock/8 {
+		return m.payloads.add(b, payloadBlock)
+	}
+	return bytes.Clone(b)
+}
+
 // Parts are the offsets of a message's topic and payload.
 type Parts struct{ Start, TopicEnd, Payload, End uint32 }
 
 // Of copies a message out of a run. Appending to a payload never touches a neighbour.
 func (m *Messages) Of(run []byte, at Parts) (topic string, payload []byte) {
-	const most = 32 << 10
 	b, topicEnd, start, end := run[at.Start:], int(at.TopicEnd-at.Start), int(at.Payload-at.Start), int(at.End-at.Start)
 	if t := &m.topics; topicEnd <= len(shortTopic{}) && len(b) >= len(shortTopic{}) && t.used+len(shortTopic{}) <= len(t.bytes) {
 		to, text := (*shortTopic)(t.bytes[t.used:]), shortTopic(b)
@@ -66,14 +75,11 @@ func (m *Messages) Of(run []byte, at Parts) (topic string, payload []byte) {
 	} else if topicEnd > 0 {
 		topic = t.Of(b[:topicEnd])
 	}
-	switch p, size := &m.payloads, end-start; {
-	case size <= len(shortPayload{}) && start+len(shortPayload{}) <= len(b) && p.used+len(shortPayload{}) <= len(p.bytes):
+	if p, size := &m.payloads, end-start; size <= len(shortPayload{}) && start+len(shortPayload{}) <= len(b) && p.used+len(shortPayload{}) <= len(p.bytes) {
 		to := (*shortPayload)(p.bytes[p.used:])
 		copy(to[:], b[start:start+len(shortPayload{})])
 		p.used += size
 		return topic, to[:size:size]
-	case size <= most/8:
-		return topic, p.add(b[start:end], most)
 	}
-	return topic, bytes.Clone(b[start:end])
+	return topic, m.Payload(b[start:end])
 }

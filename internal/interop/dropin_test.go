@@ -29,7 +29,7 @@ func TestDropInsDeliverABurstAndClose(t *testing.T) {
 		if (scene{url: url}).secure() {
 			options[mangos.OptionTLSConfig] = TLS()
 		}
-		quiet := pubsub.Config{Link: pubsub.Link{Logger: Link().Logger}}
+		quiet := pubsub.Config{Logger: Link().Logger}
 		quietPair := pair.Config{Link: quiet.Link}
 		for _, kinds := range [][2]func() (mangos.Socket, error){{quiet.NewPubSocket, quiet.NewSubSocket}, {quietPair.NewSocket, quietPair.NewSocket}} {
 			from, to := dropIn(t, kinds[0]), dropIn(t, kinds[1])
@@ -105,7 +105,7 @@ func TestDropInsFeelLikeStockOnes(t *testing.T) {
 
 func TestAStandbyTakesOverFromABusyDropIn(t *testing.T) {
 	Each(t, []string{"tcp", "ipc", "ws", "inproc"}, func(t *testing.T, url string) {
-		quiet := pair.Config{Link: pair.Link{Logger: Link().Logger}}
+		quiet := pair.Config{Logger: Link().Logger}
 		listener := dropIn(t, quiet.NewSocket)
 		OK(t, listener.Listen(url))
 		passes := func(from, to mangos.Socket, text string) {

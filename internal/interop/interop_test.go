@@ -17,6 +17,10 @@ import (
 	stockpair "go.nanomsg.org/mangos/v3/protocol/pair"
 	"go.nanomsg.org/mangos/v3/protocol/pair1"
 	"go.nanomsg.org/mangos/v3/protocol/pub"
+	"go.nanomsg.org/mangos/v3/protocol/pull"
+	"go.nanomsg.org/mangos/v3/protocol/push"
+	"go.nanomsg.org/mangos/v3/protocol/rep"
+	"go.nanomsg.org/mangos/v3/protocol/req"
 	"go.nanomsg.org/mangos/v3/protocol/sub"
 	_ "go.nanomsg.org/mangos/v3/transport/all"
 
@@ -28,7 +32,7 @@ import (
 
 // A scene is one cell of the table.
 type scene struct {
-	role   string // ours: "pub", "sub", "pair0" or "pair1"
+	role   string // ours: a protocol, such as "pub" or "pair0"
 	listen bool   // we do
 	url    string
 	certs  string
@@ -41,15 +45,17 @@ func (s scene) secure() bool {
 	return strings.HasPrefix(s.url, "tls") || strings.HasPrefix(s.url, "wss")
 }
 
+var allRoles = []string{"pub", "sub", "pair0", "pair1", "push", "pull", "req", "rep"}
+
 // Each peer keeps sending theirText if its role can, and prints what it gets.
 var peers = []struct {
 	name           string
 	roles, schemes []string
 	start          func(*testing.T, scene) *Buffer
 }{
-	{"mangos", []string{"pub", "sub", "pair0", "pair1"}, All, startMangos},
-	{"nngcat", []string{"pub", "sub", "pair0", "pair1"}, Wired, startNNG},
-	{"nanocat", []string{"pub", "sub", "pair0"}, []string{"tcp", "ipc", "ws"}, startNanomsg},
+	{"mangos", allRoles, All, startMangos},
+	{"nngcat", allRoles, Wired, startNNG},
+	{"nanocat", []string{"pub", "sub", "pair0", "push", "pull", "req", "rep"}, []string{"tcp", "ipc", "ws"}, startNanomsg},
 }
 
 func TestInterop(t *testing.T) {
@@ -68,19 +74,7 @@ func TestInterop(t *testing.T) {
 								s.url = strings.TrimSuffix(s.url, "/feed") // it can't bind a path
 							}
 							send, recv := ours(t, s)
-							printed := peer.start(t, s)
-							if recv != nil {
-								if got, err := recv(Context(t)); err != nil || got != theirText {
-									t.Fatalf("got %q, %v; the peer printed %q", got, err, printed)
-								}
-							}
-							if send != nil {
-								OK(t, send(Context(t)))
-								printed.Await(t, `"`+ourText+`"`)
-								if strings.Contains(printed.String(), "other") {
-									t.Errorf("the peer's filter let through: %s", printed)
-								}
-							}
+							exchange(t, send, recv, peer.start(t, s))
 						})
 					})
 				}
@@ -90,10 +84,27 @@ func TestInterop(t *testing.T) {
 	}
 }
 
+func exchange(t *testing.T, send func(context.Context) error, recv func(context.Context) (string, error), printed *Buffer) {
+	if recv != nil {
+		if got, err := recv(Context(t)); err != nil || got != theirText {
+			t.Fatalf("got %q, %v; the peer printed %q", got, err, printed)
+		}
+	}
+	if send != nil {
+		OK(t, send(Context(t)))
+		printed.Await(t, `"`+ourText+`"`)
+		if strings.Contains(printed.String(), "other") {
+			t.Errorf("the peer's filter let through: %s", printed)
+		}
+	}
+}
+
 func ours(t *testing.T, s scene) (send func(context.Context) error, recv func(context.Context) (string, error)) {
 	link := Link()
 	link.TLS = s.tls
 	switch s.role {
+	case "push", "pull", "req", "rep":
+		return ourTasks(t, s, link)
 	case "pub":
 		p, err := pubsub.Config{Link: link, Reverse: !s.listen}.NewPublisher(Context(t), s.url)
 		OK(t, err)
@@ -128,6 +139,7 @@ func ours(t *testing.T, s scene) (send func(context.Context) error, recv func(co
 func stock(t *testing.T, s scene) mangos.Socket {
 	sock, err := map[string]func() (mangos.Socket, error){
 		"pub": sub.NewSocket, "sub": pub.NewSocket, "pair0": stockpair.NewSocket, "pair1": pair1.NewSocket,
+		"push": pull.NewSocket, "pull": push.NewSocket, "req": rep.NewSocket, "rep": req.NewSocket,
 	}[s.role]()
 	OK(t, err)
 	t.Cleanup(func() { _ = sock.Close() })
@@ -157,10 +169,16 @@ func repeat(t *testing.T, sock mangos.Socket, bodies ...string) {
 
 func startMangos(t *testing.T, s scene) *Buffer {
 	sock, printed := stock(t, s), new(Buffer)
-	repeat(t, sock, theirText)
+	if s.role == "rep" {
+		OK(t, sock.Send([]byte(theirText)))
+	} else if s.role != "req" {
+		repeat(t, sock, theirText)
+	}
 	go func() {
 		for body, err := sock.Recv(); err == nil; body, err = sock.Recv() {
-			fmt.Fprintf(printed, "%q\n", body)
+			if fmt.Fprintf(printed, "%q\n", body); s.role == "req" {
+				_ = sock.Send([]byte(theirText)) // the caller misses it
+			}
 		}
 	}()
 	return printed
@@ -168,12 +186,16 @@ func startMangos(t *testing.T, s scene) *Buffer {
 
 func cat(t *testing.T, s scene, program string, args ...string) *Buffer {
 	args = append(args, map[bool]string{true: "--connect", false: "--bind"}[s.listen], s.url)
-	if s.role == "pub" {
+	switch s.role {
+	case "pub":
 		args = append(args, "--subscribe", "news")
-	} else {
+	case "push":
+	case "req":
+		args = append(args, "--data", theirText)
+	default:
 		args = append(args, "--data", theirText, "--interval", "1")
 	}
-	if s.role != "sub" {
+	if s.role != "sub" && s.role != "pull" {
 		args = append(args, "--quoted")
 	}
 	cmd, printed := exec.CommandContext(t.Context(), program, args...), new(Buffer)
@@ -182,8 +204,12 @@ func cat(t *testing.T, s scene, program string, args ...string) *Buffer {
 	return printed
 }
 
+var opposite = map[string]string{
+	"pub": "sub", "sub": "pub", "pair0": "pair0", "pair1": "pair1", "push": "pull", "pull": "push", "req": "rep", "rep": "req",
+}
+
 func startNNG(t *testing.T, s scene) *Buffer {
-	args := []string{map[string]string{"pub": "--sub", "sub": "--pub", "pair0": "--pair0", "pair1": "--pair1"}[s.role]}
+	args := []string{"--" + opposite[s.role]}
 	if s.secure() && s.listen {
 		args = append(args, "--cacert", filepath.Join(s.certs, "ca.pem"))
 		s.url = strings.Replace(s.url, "127.0.0.1", "localhost", 1) // mbed TLS matches only names
@@ -195,7 +221,7 @@ func startNNG(t *testing.T, s scene) *Buffer {
 }
 
 func startNanomsg(t *testing.T, s scene) *Buffer {
-	return cat(t, s, Need(t, "nanocat", "nanomsg-utils"), map[string]string{"pub": "--sub", "sub": "--pub", "pair0": "--pair"}[s.role])
+	return cat(t, s, Need(t, "nanocat", "nanomsg-utils"), "--"+strings.TrimSuffix(opposite[s.role], "0"))
 }
 
 func TestRawWithBinaryPrefixes(t *testing.T) {

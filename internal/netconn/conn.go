@@ -160,16 +160,14 @@ func (c *Conn) TryWrite(head, tail []byte) (total int) {
 func (c *Conn) wrote(n int, err error) {
 	c.written.Add(int64(n))
 	if err != nil && !IsBrokenPipe(err) && !errors.Is(err, net.ErrClosed) && !errors.Is(err, os.ErrDeadlineExceeded) {
-		broken := err
-		c.broken.CompareAndSwap(nil, &broken)
+		c.broken.CompareAndSwap(nil, new(err))
 	}
 }
 
-// Written counts the bytes of the writes that have returned, and Offered also
-// those of one that is under way.
+// Written counts the bytes of the writes that have returned.
 func (c *Conn) Written() int64 { return c.written.Load() }
 
-// Offered is described at Written.
+// Offered also counts those of one that is under way.
 func (c *Conn) Offered() int64 { return max(c.offered.Load(), c.written.Load()) }
 
 // Broken returns the reset that a write has met. The kernel reports one only

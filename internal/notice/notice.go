@@ -24,6 +24,12 @@ var (
 	Gap           = Notice{Text: "messages may be missing"}
 	CutOff        = Notice{Text: "gave up messages for a peer"}
 	Silent        = Notice{Text: "gave up a link"}
+	GaveUp        = Notice{Text: "gave up a peer that had unfinished work"}
+	Panicked      = Notice{Text: "a handler has panicked"}
+	Unanswered    = Notice{Text: "a call has failed, and its plain peer can't be told"}
+	JobFailed     = Notice{Text: "a job has failed for the last time"}
+	OtherBounds   = Notice{Text: "the stream exists with other bounds, which stay as they are"}
+	OneByOne      = Notice{Text: "the stream doesn't allow batches, so publishing is slow in order to keep the order; set allow_batched on it"}
 	Skipping      = Notice{Text: "a subscriber lags, and skips messages"}
 	StoreFailed   = Notice{Text: "no more messages can be stored"}
 	StoreFull     = Notice{Text: "the store is full of messages that nobody has taken, so publishing waits"}

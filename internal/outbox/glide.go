@@ -113,7 +113,7 @@ func (p *Place) gather(stop int64, head, size, largest int) (run wire.Run, direc
 	run = wire.NewRun(bytes)
 	run.Head = head
 	for _, k := range picks[:count] {
-		run.AddNumbered(k.Seq+1, log.Take(&p.cursor, k.Position, k.size))
+		run.AddNumbered(k.Seq+1, wire.Prefix{}, log.Take(&p.cursor, k.Position, k.size))
 	}
 	p.at = p.cursor.At.Seq
 	if p.at == stop {

@@ -6,7 +6,6 @@ package outbox
 import (
 	"context"
 	"math"
-	"slices"
 	"sync"
 	"time"
 
@@ -75,7 +74,8 @@ type Outbox struct {
 	untaken                     Loss   // a loss only to WaitTaken
 	totals                      Totals // without the present places
 
-	held bool // Append waits, whatever the room
+	held     bool  // Append waits, whatever the room
+	obstacle error // why waiting is no use for now
 
 	store     *store.Store          // or nil
 	names     map[string]store.Name // as of the last Marks, or of their leaving
@@ -134,6 +134,27 @@ func (o *Outbox) appendSlowly(ctx context.Context, size int, p wire.Prefix, payl
 		o.appended()
 	}
 	return err
+}
+
+// Force is Append for a caller that must not wait, and keeps the bounds itself. It
+// reports whether the log is within them. Unless the message is lone, it is left to the driver.
+func (o *Outbox) Force(p wire.Prefix, payload []byte, lone bool) (room bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.refusal != nil {
+		return true
+	}
+	size := wire.Head + p.Len() + len(payload)
+	if room = o.log.Fits(size); !room {
+		o.log.Grow(size)
+		room = o.log.Lag() < o.limit() && o.mayKeepMore()
+	}
+	if wire.Put(o.log.Add(size), p, payload); lone {
+		o.send()
+	} else if len(o.sleepers) > 0 {
+		o.wakeSleepers()
+	}
+	return room
 }
 
 // A Batch takes messages that no other comes between.
@@ -237,50 +258,6 @@ func (o *Outbox) unlock() {
 	}
 }
 
-// awaitRoom returns once size more bytes may be appended.
-func (o *Outbox) awaitRoom(ctx context.Context, size int, large bool) error {
-	for o.refusal == nil && (o.held || !o.log.Fits(size)) {
-		target := o.log.HeadEnd()
-		switch lag, limit := o.log.Lag(), o.limit(); {
-		case o.held:
-		case lag >= limit && o.sweep():
-			continue
-		case lag >= limit && o.cfg.Drop:
-			o.dropSlowest()
-			continue
-		case lag >= limit:
-			target = o.log.LagEnd()
-		case o.unclaimed(o.log.End.Seq) && o.log.Pinned(&o.backlog) >= limit:
-		case o.log.Size()-lag < int64(max(o.cfg.Resume, 1)):
-			return nil
-		case o.forget():
-			continue
-		default:
-			o.ask(target)
-		}
-		if err := o.await(ctx, target); err != nil {
-			return err
-		} else if large {
-			o.letDrain(ctx)
-		}
-	}
-	return o.refusal
-}
-
-// slowest returns the places on the oldest segment that is still read.
-func (o *Outbox) slowest() []*Place {
-	last := o.log.LagEnd()
-	return slices.DeleteFunc(o.present(), func(p *Place) bool { return p.own != nil || o.log.ReadsUpTo(&p.cursor) != last })
-}
-
-func (o *Outbox) dropSlowest() {
-	for _, p := range o.slowest() {
-		p.lift(Lagged, o.log.End.Seq)
-		p.rouse()
-		o.trouble |= Dropped
-	}
-}
-
 func (o *Outbox) raiseFloor(seq int64) {
 	if seq > o.floor && o.watch.following > 0 {
 		o.moved.Broadcast()
@@ -299,22 +276,4 @@ func (o *Outbox) raiseFloor(seq int64) {
 // unclaimed reports whether messages up to target wait for a peer to come.
 func (o *Outbox) unclaimed(target int64) bool {
 	return o.cfg.Backlog && !o.isRead() && o.floor < target
-}
-
-// Hold makes Append wait, or lets it go on.
-func (o *Outbox) Hold(on bool) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.held, o.quick = on, 0
-	o.moved.Broadcast()
-}
-
-// Refuse makes Append fail with cause from now on, unless it fails already.
-func (o *Outbox) Refuse(cause error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.refusal == nil {
-		o.refusal, o.quick = cause, 0
-		o.moved.Broadcast()
-	}
 }

@@ -227,7 +227,9 @@ func (p *Place) wrote(lost error) {
 		p.o.loss.add(f.count, f.bytes, lost)
 	}
 	f.Run.Buf.Release()
-	p.flight, p.driving = Item{}, false
+	if p.flight, p.driving = (Item{}), false; p.guess != nil && p.o.watch.following > 0 {
+		p.o.moved.Broadcast()
+	}
 }
 
 // took notes that the peer has taken all up to seq.

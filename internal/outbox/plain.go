@@ -17,6 +17,8 @@ type Guesser interface {
 	// Progress returns a mark that changes whenever the peer takes data, and the
 	// number of bytes written that have not reached it.
 	Progress() (mark int64, undelivered int)
+	// Coarse reports whether the mark can miss a step of the peer's.
+	Coarse() bool
 	// Abort ends the link so that the peer can tell that it broke. It alone is
 	// called without the lock.
 	Abort()

@@ -152,7 +152,7 @@ func pack(values []lastValue, head, size int) wire.Run {
 		if run.Count > 0 && len(run.Data)+extra+len(v.frame) > size {
 			break
 		}
-		run.AddNumbered(v.seq, v.frame[wire.Head:])
+		run.AddNumbered(v.seq, wire.Prefix{}, v.frame[wire.Head:])
 	}
 	return run
 }

@@ -42,6 +42,9 @@ const samplesPerStall = 10
 // await waits for some place to move, on behalf of a caller that needs them
 // all to reach target.
 func (o *Outbox) await(ctx context.Context, target int64) error {
+	if o.obstacle != nil && !o.watch.closing {
+		return o.obstacle
+	}
 	o.demand(target)
 	o.watch.waiters++
 	defer func() { o.watch.waiters-- }()
@@ -115,7 +118,10 @@ func (p *Place) observe(now time.Time) (still time.Duration, hungry bool) {
 	if g := p.guess; g != nil {
 		mark, undelivered := g.Progress()
 		pending := undelivered > 0 || !p.written(end) || g.finishing
-		return p.stall.observe(mark, pending, now), !pending && now.After(p.stall.busyUntil)
+		if still = p.stall.observe(mark, pending, now); g.Coarse() {
+			still /= 2
+		}
+		return still, !pending && now.After(p.stall.busyUntil)
 	}
 	t := p.track
 	if p.driver == nil && t.silent && !p.o.watch.closing {
@@ -138,7 +144,7 @@ func (p *Place) holdsUp(target int64) bool {
 		return !p.delivered() || o.cfg.Backlog && o.floor < target
 	case p.lifted() != nil || t.stopped:
 		return false
-	case p.driver == nil && o.watch.flushing == 0 && o.log.Size()-o.log.Lag() < int64(o.cfg.Resume):
+	case p.driver == nil && o.watch.flushing == 0 && o.mayKeepMore():
 		return false // its messages can still be kept
 	case p.driver == nil && t.Name != "":
 		return p.taken < target

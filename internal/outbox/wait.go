@@ -55,25 +55,21 @@ func (o *Outbox) flush(ctx context.Context, target int64) error {
 
 // Deliver waits until the peers have received every message appended so far, or
 // never will. Plain links have ended cleanly by then.
-func (o *Outbox) Deliver(ctx context.Context, places []*Place) (err error) {
+func (o *Outbox) Deliver(ctx context.Context, places []*Place) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	last := o.log.End.Seq
 	o.ask(last)
-	o.watch.flushing++
-	defer func() { o.watch.flushing-- }()
+	going := make(map[*Place]bool, len(places))
 	for _, p := range places {
-		if p.guess != nil {
+		if going[p] = true; p.guess != nil {
 			p.guess.finishing, p.guess.last = true, last
 			p.rouse()
 		}
 	}
-	for _, p := range places {
-		for err == nil && !p.closed && (p.track == nil || p.track.Received < last && !p.away() && p.lifted() == nil) {
-			err = o.await(ctx, last)
-		}
-	}
-	return err
+	return o.awaitAll(ctx, last, func() bool { return true }, func(p *Place) bool {
+		return !going[p] || p.track != nil && (p.track.Received >= last || p.away() || p.lifted() != nil)
+	})
 }
 
 // WaitTaken waits until every message appended so far is taken or given up.
@@ -108,16 +104,26 @@ func (o *Outbox) Taken(ctx context.Context, seq int64) (int64, error) {
 	defer o.mu.Unlock()
 	o.watch.following++
 	defer func() { o.watch.following-- }()
-	mark := &o.floor
-	if o.store != nil {
-		mark = &o.log.End.Seq
-	}
-	for *mark <= seq {
+	for o.safe() <= seq {
 		if err := o.moved.Wait(ctx, &o.mu); err != nil {
-			return *mark, err
+			return o.safe(), err
 		}
 	}
-	return *mark, nil
+	return o.safe(), nil
+}
+
+// safe is the floor without what is still being written to a plain peer, which may be an engine.
+func (o *Outbox) safe() int64 {
+	if o.store != nil {
+		return o.log.End.Seq
+	}
+	seq := o.floor
+	for p := range o.places {
+		if p.guess != nil && p.flight.count > 0 {
+			seq = min(seq, p.at-p.flight.count)
+		}
+	}
+	return seq
 }
 
 // Ask makes tracked peers say at once when they have taken all so far.

@@ -74,7 +74,7 @@ func (k *kernel) watch() {
 func (k *kernel) checkHost() {
 	k.watching.Store(false)
 	if k.Kernel.Silence() >= vanishAfter {
-		k.end(fmt.Errorf("the peer's host has not answered for %v", vanishAfter))
+		k.Close(fmt.Errorf("the peer's host has not answered for %v", vanishAfter))
 	} else if k.Kernel.Queued() > 0 || k.pinged && k.Context().Err() == nil {
 		k.watch()
 	}
@@ -95,6 +95,10 @@ func (k *kernel) Progress() (mark int64, undelivered int) {
 	return mark, max(0, queued-k.Trailing())
 }
 
+// Coarse is true where progress shows only when a write returns. The peer's TCP takes
+// data in steps, and one step may be too small to wake the writer.
+func (k *kernel) Coarse() bool { return !netconn.CanMeasureQueue && !k.ipc && !k.finishing.Load() }
+
 // Finish waits for the peer's acknowledgement or its close, because closing
 // with unread input would reset the link and destroy what is still on its way.
 func (k *kernel) Finish() {
@@ -106,15 +110,13 @@ func (k *kernel) Finish() {
 
 func (k *kernel) Abort() {
 	if _, undelivered := k.Progress(); k.finishing.Load() && undelivered == 0 {
-		k.end(nil) // the peer has every message, and is merely slow to say goodbye
+		k.Close(nil) // the peer has every message, and is merely slow to say goodbye
 	} else {
-		k.end(errAborted)
+		k.Close(errAborted)
 	}
 }
 
-func (k *kernel) Close(cause error) { k.end(cause) }
-
-func (k *kernel) end(cause error) {
+func (k *kernel) Close(cause error) {
 	k.once.Do(func() {
 		// Ending inside a frame shows a break too. A unix socket has no reset, and
 		// where the queue can't be measured, one would destroy an unknown amount.
@@ -140,7 +142,7 @@ func (k *kernel) Fate(err error) error {
 		err = io.EOF
 	}
 	k.answered.Store(netconn.IsHangUp(err) && !netconn.IsReset(err))
-	switch k.end(nil); {
+	switch k.Close(nil); {
 	case !errors.Is(err, io.EOF):
 		return err
 	case k.ipc:

@@ -42,6 +42,9 @@ type Direct struct{ wire.Stream }
 // Progress implements outbox.Guesser.
 func (d Direct) Progress() (mark int64, undelivered int) { return d.Written(), 0 }
 
+// Coarse implements outbox.Guesser.
+func (Direct) Coarse() bool { return false }
+
 // Abort implements outbox.Guesser.
 func (d Direct) Abort() { d.Close(errAborted) }
 

@@ -102,10 +102,10 @@ func (l *Log) Size() int64 { return l.tail.start.Bytes - l.head.start.Bytes }
 // Start is the message before the oldest that the log has.
 func (l *Log) Start() int64 { return l.head.start.Seq }
 
-// IsRead reports whether the log has a cursor, and InUse whether it has that or a pin.
+// IsRead reports whether the log has a cursor.
 func (l *Log) IsRead() bool { return l.cursors > 0 }
 
-// InUse is described at IsRead.
+// InUse reports whether the log has a cursor or a pin.
 func (l *Log) InUse() bool { return l.cursors+l.pins > 0 }
 
 // slowest returns the oldest segment with a cursor, or else the tail.

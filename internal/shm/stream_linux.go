@@ -48,8 +48,8 @@ func newStream(kernel *netconn.Conn, socket *net.UnixConn, memory *wire.Buffer, 
 	}
 	s := &stream{
 		kernel: kernel, memory: memory, local: local,
-		reader: reader{in: &r.lanes[1-out], input: &r.data[1-out], limit: limit, news: await.NewBell()},
-		writer: writer{out: &r.lanes[out], output: &r.data[out], free: 1<<chunks - 2, room: await.NewBell()},
+		in: &r.lanes[1-out], input: &r.data[1-out], limit: limit, news: await.NewBell(),
+		out: &r.lanes[out], output: &r.data[out], free: 1<<chunks - 2, room: await.NewBell(),
 	}
 	s.socket, _ = socket.SyscallConn() // it fails only for a nil socket
 	s.ctx, s.cancel = context.WithCancelCause(context.Background())

@@ -20,7 +20,6 @@ import (
 
 type (
 	config = socket.Config
-	link   = transport.Link
 )
 
 // A scene is a network on which the first socket listens and the others dial.
@@ -123,9 +122,9 @@ func TestAResetAfterTheEndLosesNoReceipt(t *testing.T) {
 
 func TestANameThatCrashesInALoopHoldsNobodyUp(t *testing.T) {
 	play(t, func(s scene) {
-		pub, healthy := s.enter(config{Protocol: socket.Pub, Link: link{ResumeBytes: 4 << 20}}), s.enter(config{Protocol: socket.Sub})
+		pub, healthy := s.enter(config{Protocol: socket.Pub, ResumeBytes: 4 << 20}), s.enter(config{Protocol: socket.Sub})
 		for second := 0; second == 0 || pub.Stats().Sent < 3000; second++ {
-			crasher := s.enter(config{Protocol: socket.Sub, Link: link{Name: "crasher"}})
+			crasher := s.enter(config{Protocol: socket.Sub, Name: "crasher"})
 			if second >= 30 {
 				s.Fatalf("stats: %+v", pub.Stats())
 			} else if second == 0 {
@@ -141,7 +140,7 @@ func TestANameThatCrashesInALoopHoldsNobodyUp(t *testing.T) {
 
 func TestCloseWaitsForTheSuccessorOfANameThatDrains(t *testing.T) {
 	play(t, func(s scene) {
-		named := config{Protocol: socket.Sub, Link: link{Name: "archive"}}
+		named := config{Protocol: socket.Sub, Name: "archive"}
 		pub, sub := s.enter(config{Protocol: socket.Pub}), s.enter(named)
 		OK(s, pub.send(0, 100, 8))
 		var closed func()
@@ -208,9 +207,9 @@ func TestSubscribersThatShareTheWorkLoseNothing(t *testing.T) {
 
 func TestPublishersOfOneNameBothResume(t *testing.T) {
 	play(t, func(s scene) {
-		sub := s.enter(config{Protocol: socket.Sub, Link: link{MaxPeers: math.MaxInt}})
+		sub := s.enter(config{Protocol: socket.Sub, MaxPeers: math.MaxInt})
 		OK(s, sub.Open(s.ctx, "tcp://10.0.0.1:2", socket.Listen))
-		agent := config{Protocol: socket.Pub, Link: link{Name: "agent"}}
+		agent := config{Protocol: socket.Pub, Name: "agent"}
 		pubs := []actor{s.enter(agent), s.enter(agent)}
 		for _, pub := range pubs {
 			time.Sleep(5 * time.Millisecond)
@@ -239,10 +238,10 @@ func TestNothingFollowsTheEndOfADrain(t *testing.T) {
 func TestACrowdSendsItsReceiptsAtLeisure(t *testing.T) {
 	play(t, func(s scene) {
 		const crowd = 400
-		pub := s.enter(config{Protocol: socket.Pub, Link: link{StallTimeout: time.Hour}})
+		pub := s.enter(config{Protocol: socket.Pub, StallTimeout: time.Hour})
 		for range crowd {
-			sub := s.enter(config{Protocol: socket.Sub, Link: link{StallTimeout: time.Hour}}) // so that no heartbeat comes between
-			go sub.receive(0, math.MaxInt, 8)                                                 //nolint:errcheck // it ends with the test
+			sub := s.enter(config{Protocol: socket.Sub, StallTimeout: time.Hour}) // so that no heartbeat comes between
+			go sub.receive(0, math.MaxInt, 8)                                     //nolint:errcheck // it ends with the test
 		}
 		time.Sleep(time.Second) // past the receipts that open a link
 		OK(s, pub.send(0, 1, 8))

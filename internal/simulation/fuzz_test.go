@@ -85,9 +85,9 @@ func follow(t *testing.T, h *host, protocol uint16, script []byte, send func(n i
 		c, err = h.Dial(t.Context(), "10.0.0.1:1")
 		OK(t, err)
 		hello := Introduction(protocol, 1)
-		Write(t, c, hello[:len(hello)-len(Control('J', 0, 0, 0, 0, 0, 0, 0))], join)
+		Write(t, c, hello[:len(hello)-len(Control('J', 0, 0, 0, 0, 0, 0, 0, 0))], join)
 	}
-	dial(Control('J', 0, 0, 0, 0, 0, 0, 0))
+	dial(Control('J', 0, 0, 0, 0, 0, 0, 0, 0))
 	for len(script) > 0 && sent < 100 {
 		var out []byte
 		switch kind := byte(numbers(1)[0]); kind {
@@ -97,7 +97,7 @@ func follow(t *testing.T, h *host, protocol uint16, script []byte, send func(n i
 			time.Sleep(100 * time.Millisecond)
 		case '~': // a new link
 			_ = c.Close()
-			dial(Control('J', numbers(7)...))
+			dial(Control('J', numbers(8)...))
 		case '!':
 			out, script = script, nil
 		case 'd':

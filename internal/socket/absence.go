@@ -24,40 +24,35 @@ func (s *Socket) part(l *link, cause error) {
 	if parked {
 		s.watchSilent(x, l.kernel)
 	}
-	removed := l.port.entry.removed && !l.moved
+	if x.Lane != nil {
+		s.cfg.OnLane(x.Lane, false)
+	}
+	bye, removed := errors.Is(cause, track.ErrBye), l.port.entry.removed && !l.moved
 	switch {
 	case l.tracked == nil:
 		x.place = nil
 		s.endSource(x, cause)
+	case x.Lane != nil && (!x.expected || bye):
+		x.place.Left(outbox.ErrPeerLeft)
+		s.conclude(x, nil)
 	case removed && s.hasPlace(x):
 		s.keep(x)
 		s.conclude(x, nil)
-	case errors.Is(cause, track.ErrBye) && x.account.Stored() && s.ctx.Err() == nil: // the next life goes on from here
+	case bye && x.account.Stored() && s.ctx.Err() == nil: // the next life goes on from here
 		if s.keep(x); x.expected {
 			s.awaitReturn(x, errHandedOver)
 		}
-	case errors.Is(cause, track.ErrBye) && s.out == nil && x.account.Known && !x.complete && !x.handedOver && !removed && !s.over:
+	case bye && s.out == nil && x.account.Known && !x.complete && !x.handedOver && !removed && !s.over:
 		x.account.Ended = false // the stream goes on without us, and may be reached again
 		s.keep(x)
 		s.conclude(x, nil)
-	case errors.Is(cause, track.ErrBye), errors.Is(cause, track.ErrLeft) && (s.ctx.Err() != nil || removed), removed && x.complete:
-		if x.place != nil {
-			x.place.Left(outbox.ErrPeerLeft)
-		}
-		delete(s.sessions, x.key)
-		s.release(x, true)
-		if x.handedOver && x.expected {
-			s.keep(x)
-			s.awaitReturn(x, errHandedOver)
-		} else if s.conclude(x, nil); removed && s.out == nil {
-			s.forget(x)
-		} else if x.Peer.Name != "" && x.lineage.port == nil { // for its successor
-			s.keep(x)
-		}
+	case bye, errors.Is(cause, track.ErrLeft) && (s.ctx.Err() != nil || removed), removed && x.complete:
+		s.dismiss(x, removed)
 	case errors.Is(cause, track.ErrProtocol), errors.Is(cause, outbox.ErrLied), errors.Is(cause, wire.ErrTooLarge), errors.Is(cause, wire.ErrScribbled):
-		if s.conclude(x, cause); x.place != nil {
+		if x.place != nil {
 			x.place.Left(cause)
 		}
+		s.conclude(x, cause)
 		s.forget(x)
 	default:
 		if x.place != nil {
@@ -71,10 +66,27 @@ func (s *Socket) part(l *link, cause error) {
 	}
 }
 
+// dismiss ends a session that can't be resumed. A successor may still go on from it.
+func (s *Socket) dismiss(x *Session, removed bool) {
+	if x.place != nil {
+		x.place.Left(outbox.ErrPeerLeft)
+	}
+	delete(s.sessions, x.key)
+	s.release(x, true)
+	if x.handedOver && x.expected {
+		s.keep(x)
+		s.awaitReturn(x, errHandedOver)
+	} else if s.conclude(x, nil); removed && s.out == nil {
+		s.forget(x)
+	} else if x.Peer.Name != "" && x.lineage.port == nil {
+		s.keep(x)
+	}
+}
+
 // awaitReturn gives a peer time to come back. After that its messages may be missing,
 // and a subscriber without a name is forgotten.
 func (s *Socket) awaitReturn(x *Session, cause error) {
-	patience, since := s.cfg.StallTimeout, x.since
+	patience, since := s.returnWithin(x), x.since
 	if x.source == nil {
 		patience = outbox.KeepPlace
 	} else if x.expected || x.source.Unsettled() {
@@ -89,7 +101,7 @@ func (s *Socket) awaitReturn(x *Session, cause error) {
 			mark(&x.awaited, false, &s.awaited)
 			s.review()
 		case x.source != nil:
-			s.conclude(x, fmt.Errorf("the sender has had no link for %v, after: %w", patience, cause))
+			s.conclude(x, fmt.Errorf("the peer has had no link for %v, after: %w", patience, cause))
 			s.review()
 		case x.unpark != nil:
 			x.timer.Reset(patience)
@@ -122,16 +134,26 @@ func (s *Socket) watchSilent(x *Session, kernel *netconn.Conn) {
 // conclude expects no more from a tracked peer. With a cause, that is a gap
 // unless its stream has ended.
 func (s *Socket) conclude(x *Session, cause error) {
-	mark(&x.awaited, false, &s.awaited)
-	if cause != nil && x.expected && !x.complete {
-		go s.report.warn(notice.Gap, x.endpoint, x.Peer, cause) // a log's handler may use the socket
-	} else {
+	if mark(&x.awaited, false, &s.awaited); !x.expected || x.complete {
 		cause = nil
+	} else if cause != nil {
+		go s.warnOfGap(x, cause) // a log's handler may use the socket
 	}
 	s.endSource(x, cause)
 }
 
+// warnOfGap leaves a lane's end to the lane's user, who knows whether anything was lost.
+func (s *Socket) warnOfGap(x *Session, cause error) {
+	if x.Lane == nil {
+		s.report.warn(notice.Gap, x.endpoint, x.Peer, cause)
+	}
+}
+
 func (s *Socket) endSource(x *Session, cause error) {
+	if x.Lane != nil {
+		s.endLane(x, cause)
+		return
+	}
 	if mark(&x.expected, false, &s.expected); cause != nil {
 		cause = s.gap(x, 0, cause)
 	}
@@ -201,11 +223,12 @@ func (s *Socket) forget(x *Session) {
 // release takes no more acknowledgements for a session and those before it: for any of them
 // or, without all, for those that need none.
 func (s *Socket) release(x *Session, all bool) {
-	for ; x != nil; x = x.before {
-		if all || x.source.Spent() {
+	for x != nil {
+		before := x.before
+		if all = all || x.source.Spent(); all {
 			delete(s.byPeer, x.Peer)
-			s.release(x.before, true)
 			x.before = nil
 		}
+		x = before
 	}
 }

@@ -49,6 +49,32 @@ func (s *Socket) Vet(peer *endpoint.Peer) error {
 	return nil
 }
 
+// Expect implements endpoint.Owner. Only a plain producer counts its jobs as done once they have left.
+func (s *Socket) Expect(peer *endpoint.Peer) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.greetsNoMore {
+		return errClosing
+	} else if s.cfg.Protocol == Pull {
+		s.greeted[(*transport.Peer)(peer)] = struct{}{}
+	}
+	return nil
+}
+
+// Disappoint implements endpoint.Owner.
+func (s *Socket) Disappoint(peer *endpoint.Peer) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stopExpecting((*transport.Peer)(peer))
+}
+
+func (s *Socket) stopExpecting(peer *transport.Peer) {
+	if _, ok := s.greeted[peer]; ok {
+		delete(s.greeted, peer)
+		s.changed.Broadcast()
+	}
+}
+
 // Introduce implements endpoint.Owner.
 func (p *port) Introduce(stream wire.Stream, peer *endpoint.Peer, limit int, seat func(track.Hello) error) (a track.Agreement, err error) {
 	s := p.Socket

@@ -26,15 +26,10 @@ func (s *Socket) Closing() bool {
 // Shutdown delivers what was accepted and closes the socket. When the context
 // of any call ends first, it breaks the links. Every call returns the same result.
 func (s *Socket) Shutdown(ctx context.Context) error {
-	if ctx.Err() != nil {
-		s.hurry(context.Cause(ctx))
-	}
-	defer context.AfterFunc(ctx, func() { s.hurry(context.Cause(ctx)) })()
-	s.closeOnce.Do(func() { s.close(s.patience) })
-	return s.closeErr
+	return s.closer.Do(ctx, s.close)
 }
 
-func (s *Socket) close(ctx context.Context) {
+func (s *Socket) close(ctx context.Context) (err error) {
 	s.mu.Lock()
 	s.closing, s.over = true, s.over || s.out == nil
 	// A closed inbox discards input, which a plain peer takes for delivery. If
@@ -57,14 +52,16 @@ func (s *Socket) close(ctx context.Context) {
 		}
 		s.out.Drain(ctx)
 	}
-	if s.in != nil && ctx.Err() == nil {
+	if s.hasLanes() {
+		s.closeLanes(ctx)
+	} else if s.in != nil && ctx.Err() == nil {
 		s.settle(ctx)
 	}
 	links := s.stopAttaching()
 	if s.out != nil {
 		s.out.Drain(ctx) // for a peer that has come at the last moment
 		s.out.Finish(ctx)
-		s.closeErr, final = s.takeLoss(false), s.out.Last()
+		err, final = s.takeLoss(false), s.out.Last()
 	}
 	if s.in != nil {
 		s.in.Close(ErrClosed, true)
@@ -77,8 +74,9 @@ func (s *Socket) close(ctx context.Context) {
 	}
 	s.mu.Unlock()
 	if local.Delete(s.id); s.store != nil {
-		s.closeErr = cmp.Or(s.storeLoss(s.store.Close()), s.closeErr)
+		return cmp.Or(s.storeLoss(s.store.Close()), err)
 	}
+	return err
 }
 
 // settle waits for senders that may not know what has been taken: until they have
@@ -138,8 +136,13 @@ func (s *Socket) takeLoss(untaken bool) error {
 	if loss.Cause == nil {
 		return nil
 	}
-	if attempt := s.report.failing(); attempt != nil && !errors.Is(loss.Cause, attempt) {
-		loss.Cause = fmt.Errorf("%w (%w)", loss.Cause, attempt)
+	return &transport.LossError{Messages: loss.Messages, Bytes: loss.Bytes, Cause: notEOF(s.WithAttempt(loss.Cause))}
+}
+
+// WithAttempt adds to the cause of a loss why a dialler has found no peer.
+func (s *Socket) WithAttempt(cause error) error {
+	if attempt := s.report.failing(); attempt != nil && !errors.Is(cause, attempt) {
+		return fmt.Errorf("%w (%w)", cause, attempt)
 	}
-	return &transport.LossError{Messages: loss.Messages, Bytes: loss.Bytes, Cause: notEOF(loss.Cause)}
+	return cause
 }

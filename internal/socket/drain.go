@@ -35,9 +35,12 @@ func (s *Socket) Drain() {
 		}
 		if s.sequel = track.Forfeited; s.isPair() {
 			l.session.source.GiveBack(math.MaxInt64)
-		} else {
-			go l.stream.Close(nil)
+			continue
+		} else if l.peer.Stream != "" && s.cfg.Name != "" { // a durable engine keeps its place
+			s.sequel = track.Continued
+			l.session.source.GiveBack(0)
 		}
+		go l.stream.Close(nil)
 	}
 	s.in.Finish()
 	s.review()

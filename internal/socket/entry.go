@@ -79,9 +79,9 @@ func (s *Socket) enter(addr address.Address, verb Verb) (*entry, *port, error) {
 		return nil, nil, ErrClosed
 	case s.over:
 		return nil, nil, fmt.Errorf("the stream has ended, so the socket takes no more endpoints: %w", outbox.ErrPeerLeft)
-	case mem && s.isPair():
-		return nil, nil, errors.New("mem:// is for pub/sub; a pair in one process uses inproc://")
-	case verb == DialAll && (addr.Host == "" || addr.Port == "0"):
+	case mem && (s.isPair() || s.hasLanes()):
+		return nil, nil, errors.New("mem:// is for pub/sub; the other patterns use inproc:// within one process")
+	case verb == DialAll && !addr.IsRemote():
 		return nil, nil, fmt.Errorf("that takes a URL with a host and a port other than 0: %w", errors.ErrUnsupported)
 	case !listens && slices.ContainsFunc(s.entries, func(e *entry) bool { return !e.listens && e.key == addr.Key() }):
 		return nil, nil, errors.New("the socket has this endpoint already") // on plain links all would come twice
@@ -124,17 +124,19 @@ func (s *Socket) Addrs() (urls []string) {
 	return urls
 }
 
+// Addr returns the first of them, or "".
+func (s *Socket) Addr() string { return append(s.Addrs(), "")[0] }
+
 // Context ends when the socket wants no more peers.
 func (s *Socket) Context() context.Context { return s.ctx }
 
 // unreached reports whether the entry dials an address at which it has never found a peer.
 func (e *entry) unreached() bool {
+	reached := e.reached
 	for _, p := range e.ports {
-		if !p.had && !e.listens {
-			return true
-		}
+		reached = reached && p.had
 	}
-	return !e.listens && !e.reached
+	return !e.listens && !reached
 }
 
 func (e *entry) stats() transport.EndpointStats {

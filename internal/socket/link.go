@@ -126,6 +126,7 @@ func (l *link) refuse(cause error) {
 
 func (s *Socket) start(l *link) error {
 	p := l.port
+	s.stopExpecting(l.peer)
 	if t := l.tracked; t != nil && t.Dialled {
 		if other := s.claims[t.Hello.Stream]; other != nil && other != t.Stream { // it had hung up, so another dialler was let through
 			return track.ErrTwin
@@ -210,7 +211,8 @@ func (s *Socket) review() {
 		}
 		s.in.Finish()
 	}
-	if s.over && !s.closing && len(s.links) == 0 && s.awaited == 0 {
+	// A closing subscriber stops here too, or it might dial again after its goodbye.
+	if s.over && (!s.closing || s.isSub()) && len(s.links) == 0 && s.awaited == 0 {
 		s.cancel()
 	}
 	s.changed.Broadcast()

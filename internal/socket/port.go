@@ -128,7 +128,9 @@ func (p *port) Failed(url, addr string, dialled bool, cause error) {
 		p.entry.err = notEOF(cause)
 	}
 	p.review()
-	quiet := twin || p.over || p.ctx.Err() != nil
+	// On plain inproc mangos dials again before we have seen the link's end, which may be the stream's.
+	early := !p.entry.listens && p.linked > 0
+	quiet := twin || early || p.over || p.ctx.Err() != nil
 	if p.mu.Unlock(); !quiet {
 		p.report.failure(transport.Event{Kind: transport.Failed, Endpoint: url, Peer: &transport.Peer{Addr: addr}, Err: cause}, dialled)
 	}

@@ -36,7 +36,7 @@ func (p protocol) AddPipe(pp mangos.ProtocolPipe) error {
 		go pipe.Close() // mangos holds the pipe's lock, and dials again after this
 		return nil
 	case a.Agreement == nil:
-		l = plainLink(plain.OverKernel(a.Conn, s.out != nil, s.cfg.SocketBuffer), (*transport.Peer)(a.Peer), url)
+		l = plainLink(plain.OverKernel(a.Conn, !s.isSub() && s.cfg.Protocol != Pull, s.cfg.SocketBuffer), (*transport.Peer)(a.Peer), url)
 	default:
 		l = s.trackedLink(a.Stream, *a.Agreement, (*transport.Peer)(a.Peer), url, a.Limit)
 		l.kernel, l.direct = a.Kernel, a.Conn == nil

@@ -59,7 +59,7 @@ func (r *reporter) failure(e transport.Event, dialled bool) {
 		r.attempts[e.Endpoint] = attempt{notEOF(e.Err), time.Now()}
 	}
 	r.mu.Unlock()
-	r.emit(e, notice.AttemptFailed, true)
+	r.emit(e, notice.AttemptFailed, !errors.Is(e.Err, errClosing)) // a peer that closes is no trouble
 }
 
 // recovered says that an endpoint's last failure no longer explains a wait.
@@ -164,6 +164,11 @@ func (r *reporter) trouble(t outbox.Trouble) {
 
 func (r *reporter) alarm(what notice.Notice, cause error) {
 	what.Log(r.log, slog.LevelWarn, slog.Any("cause", cause))
+}
+
+// Warn logs trouble with a lane's peer, once an episode.
+func (l *Lane) Warn(what notice.Notice, cause error) {
+	l.s.report.warn(what, l.x.endpoint, l.Peer, cause)
 }
 
 // failing returns the latest failed attempt of an endpoint that is in trouble.

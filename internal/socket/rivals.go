@@ -12,7 +12,7 @@ import (
 // sessionOf returns the session that has to do with a tracked peer. A subscriber has one for
 // each stream, by whichever way that comes. But it takes no stranger's word against a certificate.
 func (s *Socket) sessionOf(k key, dialled bool) (found *Session) {
-	if x := s.sessions[k]; s.out != nil || x != nil && x.link != nil {
+	if x := s.sessions[k]; !s.isSub() || x != nil && x.link != nil {
 		return x
 	}
 	for other, x := range s.sessions {

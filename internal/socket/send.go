@@ -36,7 +36,11 @@ func (s *Socket) Send(ctx context.Context, topic string, payload []byte) error {
 // Check returns why a message can't be sent, if it can't.
 func (s *Socket) Check(topic string, payload []byte) error {
 	if size := s.header.Len() + s.cfg.Format.Join(topic, payload).Len() + len(payload); size > s.cfg.MaxSize {
-		return cmp.Or(s.cfg.Format.Check(topic), wire.TooLarge(uint64(size), s.cfg.MaxSize))
+		err := wire.TooLarge(uint64(size), s.cfg.MaxSize)
+		if s.limitedBy != "" {
+			err = fmt.Errorf("%w, because of %s", err, s.limitedBy)
+		}
+		return cmp.Or(s.cfg.Format.Check(topic), err)
 	}
 	return s.cfg.Format.Check(topic)
 }

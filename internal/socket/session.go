@@ -19,10 +19,11 @@ import (
 )
 
 // A Session is a socket's dealings with one peer: one plain link, or any number
-// of tracked ones in turn. The socket's lock guards it, but for the first four
+// of tracked ones in turn. The socket's lock guards it, but for the first five
 // fields.
 type Session struct {
 	Peer     *transport.Peer
+	Lane     *Lane // if the socket has them
 	pipe     atomic.Pointer[mangos.Pipe]
 	source   *inbox.Source[*Session]
 	endpoint string
@@ -70,6 +71,12 @@ func (s *Socket) lineageOf(l *link, name string) lineage {
 }
 
 func (s *Socket) gap(x *Session, missed int64, cause error) error {
+	if x.Lane != nil {
+		return &LaneEnd{x.Lane, notEOF(cause)}
+	}
+	if counted, ok := cause.(*transport.GapError); ok { //nolint:errorlint // an engine's own, with nothing around it
+		missed, cause = counted.Missed, counted.Cause
+	}
 	return &transport.GapError{Peer: x.Peer, Missed: missed, Cause: notEOF(cause)}
 }
 
@@ -80,30 +87,43 @@ var (
 	errHandedOver = errors.New("it stopped in mid-stream, to be continued by a successor")
 )
 
-// join gives a link its session: a new one, or the one that it resumes.
-func (s *Socket) join(l *link) error {
-	x := &Session{Peer: l.peer, endpoint: l.endpoint, lineage: s.lineageOf(l, l.peer.Name)}
+// sessionFor returns a link's session: a new one, or the one that it resumes.
+func (s *Socket) sessionFor(l *link) (x *Session, resumed bool, err error) {
+	x = &Session{Peer: l.peer, endpoint: l.endpoint, lineage: s.lineageOf(l, l.peer.Name)}
 	x.account.Start = s.cfg.Start
-	resumed := false
+	var old *Session
 	if l.tracked != nil {
 		x.key = keyOf(l.peer, l.tracked.Hello)
-		old, err := s.admits(x.key, l.peer.Name, l.tracked.Dialled)
-		if err != nil {
-			return err
-		}
-		switch {
-		case old == nil, s.replaceFork(old, x, l.tracked.Lives):
-		case old.isOther(x.key):
-			x.account, x.before = old.account, old
-			s.conclude(old, nil)
-			s.unkeep(old)
-			delete(s.sessions, old.key)
-		default:
-			delete(s.sessions, old.key)
-			old.key, old.lineage, x, resumed = x.key, x.lineage, old, true
-		}
+		old, err = s.admits(x.key, l.peer.Name, l.tracked.Dialled)
 	} else if s.over {
-		return errClosing
+		err = errClosing
+	}
+	switch {
+	case err != nil, old == nil:
+	case s.hasLanes() && (old.account.Lane != l.tracked.Lane || !old.expected):
+		s.conclude(old, errForgotten)
+	case s.replaceFork(old, x, l.tracked.Lives):
+	case old.isOther(x.key):
+		x.account, x.before = old.account, old
+		s.conclude(old, nil)
+		s.unkeep(old)
+		delete(s.sessions, old.key)
+	default:
+		delete(s.sessions, old.key)
+		old.key, old.lineage = x.key, x.lineage
+		return old, true, nil
+	}
+	if err == nil && s.hasLanes() {
+		err = s.openLane(l, x)
+	}
+	return x, false, err
+}
+
+// join gives a link its session, and that its place and its source.
+func (s *Socket) join(l *link) error {
+	x, resumed, err := s.sessionFor(l)
+	if err != nil {
+		return err
 	}
 	elder := s.last[x.lineage]
 	if elder == x || elder != nil && elder.link != nil || (resumed || x.before != nil) && s.out == nil {
@@ -119,7 +139,7 @@ func (s *Socket) join(l *link) error {
 	if !s.draining {
 		s.sequel = track.Complete
 	}
-	if s.in != nil && !resumed {
+	if s.in != nil && x.source == nil {
 		placed := s.cfg.Name != "" && l.tracked != nil && len(l.tracked.Lives) > 0 // its store may know the name
 		x.account.FromStart = (elder != nil || l.port.late && !placed) && !s.isPair() && x.account.Start.Kind == outbox.Now
 		if s.addSource(l, x); x.before != nil {
@@ -127,7 +147,7 @@ func (s *Socket) join(l *link) error {
 			s.release(x.before, false)
 		}
 	}
-	if s.out == nil && l.tracked != nil && len(l.tracked.Lives) > 0 {
+	if s.isSub() && l.tracked != nil && len(l.tracked.Lives) > 0 {
 		s.followStore(x, l.tracked)
 	}
 	if x.lineage != (lineage{}) {
@@ -142,10 +162,15 @@ func (s *Socket) join(l *link) error {
 		mark(&x.expected, true, &s.expected)
 		x.source.Reopen()
 	}
+	if x.Lane != nil { // first, since a receiver may read the link as soon as it is connected
+		s.cfg.OnLane(x.Lane, true)
+	}
 	if l.tracked != nil {
 		s.connect(l, x)
 	} else if l.plain.Source = x.source; x.source != nil {
-		if s.cfg.Start.Kind != outbox.Now {
+		if x.Peer.Stream != "" { // a durable engine's
+			x.source.Track(nil)
+		} else if s.cfg.Start.Kind != outbox.Now {
 			x.source.Jump(0, s.gap(x, 0, errPlainStart), 0)
 		}
 		x.source.Connect(l.plain)
@@ -179,7 +204,10 @@ func (s *Socket) followStore(x *Session, t *track.Link[*Session]) {
 // joinOutbox finds the peer's place. A successor inherits its elder's if they
 // have the same name.
 func (s *Socket) joinOutbox(l *link, x, elder *Session) (err error) {
-	if s.out == nil {
+	out := s.out
+	if x.Lane != nil {
+		out, elder = x.Lane.out, nil
+	} else if out == nil {
 		return nil
 	}
 	heir := elder != nil && elder.place != nil && l.peer.Name != "" && elder.Peer.Name == l.peer.Name
@@ -190,7 +218,7 @@ func (s *Socket) joinOutbox(l *link, x, elder *Session) (err error) {
 		if s.cfg.Standby && l.stream.HungUp() { // it has left while it waited
 			return nil
 		}
-		l.plain.Join(s.out, l.permit)
+		l.plain.Join(out, l.permit)
 		x.place = l.plain.Place
 		return nil
 	}
@@ -199,8 +227,12 @@ func (s *Socket) joinOutbox(l *link, x, elder *Session) (err error) {
 		place = elder.place
 	}
 	_, near := local.Load(t.Hello.Stream)
-	place, err = s.out.Track(place, outbox.Terms{
-		Name: l.peer.Name, Local: near && s.cfg.Network == nil, Beats: l.kernel != nil, Direct: l.direct, MaxSize: t.Hello.MaxSize, Permit: l.permit,
+	name := l.peer.Name
+	if x.Lane != nil { // no successor goes on with a lane
+		name = ""
+	}
+	place, err = out.Track(place, outbox.Terms{
+		Name: name, Local: near && s.cfg.Network == nil, Beats: l.kernel != nil, Direct: l.direct, MaxSize: t.Hello.MaxSize, Permit: l.permit,
 		Known: t.Known, Received: t.Received, Taken: t.Taken, Breaks: t.Breaks, First: t.First, Start: t.Start,
 		OnCutOff: func(cause error) { s.report.warn(notice.CutOff, x.endpoint, x.Peer, cause) },
 	}, t, t.Bell)
@@ -222,7 +254,7 @@ func (s *Socket) addSource(l *link, x *Session) {
 			plain.Precede(other.session.source, other.stream, len(s.links) > crowd)
 		}
 	}
-	if x.source = s.in.Add(x, l.endpoint, l.ahead); s.cfg.ManualAck && l.tracked != nil {
+	if x.source = s.in.Add(x, l.endpoint, l.ahead); s.cfg.ManualAck && x.Peer.Stream != "" {
 		s.byPeer[x.Peer] = x
 	}
 }
@@ -230,12 +262,12 @@ func (s *Socket) addSource(l *link, x *Session) {
 // connect tells a tracked link's driver about its session.
 func (s *Socket) connect(l *link, x *Session) {
 	t := l.tracked
-	if x.view == nil && s.out == nil && (s.cfg.AtSource || t.Retains) {
+	if x.view == nil && s.isSub() && (s.cfg.AtSource || t.Retains) {
 		x.view = s.wishes.View(x.source)
 	}
 	s.sessions[x.key], t.Source, t.Account, t.View = x, x.source, &x.account, x.view
 	t.Gap = func(missed int64, cause error) error {
-		s.report.warn(notice.Gap, x.endpoint, x.Peer, cause)
+		s.warnOfGap(x, cause)
 		return s.gap(x, missed, cause)
 	}
 	t.OnEnd = func(sequel track.Sequel) { s.ended(x, sequel) }
@@ -246,7 +278,7 @@ func (s *Socket) connect(l *link, x *Session) {
 			}
 		}
 	}
-	if t.Connect(); s.closing && s.out == nil {
+	if t.Connect(); s.closing && s.isSub() {
 		t.Bye(0)
 	}
 }

@@ -1,5 +1,5 @@
-// Package socket is the one mangos protocol behind publishers, subscribers
-// and pairs. It joins each link to an outbox, an inbox or both.
+// Package socket is the one mangos protocol behind every pattern.
+// It joins each link to an outbox, an inbox or both.
 package socket
 
 import (
@@ -49,6 +49,9 @@ type Config struct {
 	Start         outbox.Start
 	// Standby lets a pair's second peer wait for its turn, where it would be turned away.
 	Standby bool
+	// OnLane gives each peer a lane, and hears whenever one gains or loses its link.
+	// It is called with the socket's lock.
+	OnLane func(l *Lane, linked bool)
 
 	// Network, unless it is nil, takes the place of TCP, and makes every peer
 	// count as another process.
@@ -59,6 +62,7 @@ type Config struct {
 type Socket struct {
 	cfg          Config
 	socketBuffer int         // if the user has set one
+	limitedBy    string      // what has lowered MaxSize, if anything
 	header       wire.Prefix // of each body that a pair sends or receives
 	out          *outbox.Outbox
 	front        *outbox.Outbox // takes what is sent; the same as out, unless there is a store
@@ -91,14 +95,13 @@ type Socket struct {
 
 	sessions          map[key]*Session // those that can resume
 	last              map[lineage]*Session
+	greeted           map[*transport.Peer]struct{} // plain producers that may be sending, and have no link yet
+	greetsNoMore      bool
 	byPeer            map[*transport.Peer]*Session // under ManualAck
 	kept              list.List                    // of the sessions without a link, oldest first
 	expected, awaited int                          // sessions with that flag
 
-	patience  context.Context // ends when closing must wait no longer
-	hurry     context.CancelCauseFunc
-	closeOnce sync.Once
-	closeErr  error
+	closer await.Closer
 }
 
 // New returns a socket with no endpoints.
@@ -108,15 +111,18 @@ func New(cfg Config) (*Socket, error) {
 	if cfg.Link, err = cfg.WithDefaults(); err != nil {
 		return nil, err
 	}
+	if cfg.OnLane != nil {
+		cfg.MaxSize += laneSlack
+	}
 	secret := track.NewID()
 	s := &Socket{
 		cfg: cfg, id: track.NewID(), secret: secret[:], socketBuffer: socketBuffer, claims: map[track.ID]wire.Stream{}, links: map[*link]struct{}{},
 		sessions: map[key]*Session{}, last: map[lineage]*Session{}, byPeer: map[*transport.Peer]*Session{},
+		greeted: map[*transport.Peer]struct{}{},
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
-	s.patience, s.hurry = context.WithCancelCause(context.Background())
 	s.report.init(cfg.Link)
-	if cfg.Protocol != Sub {
+	if !s.isSub() && !s.hasLanes() {
 		out := outbox.Config{
 			Limit: cfg.SendBuffer, Resume: cfg.ResumeBytes, MaxSize: cfg.MaxSize, Stall: cfg.StallTimeout, Drop: cfg.Drop, Retain: cfg.Retain,
 			Backlog: cfg.Backlog || s.isPair(), Strict: s.isPair(), Format: cfg.Format, Notify: s.report.trouble,
@@ -132,20 +138,22 @@ func New(cfg Config) (*Socket, error) {
 	if cfg.Protocol == Pair1 {
 		s.header.Text = "\x00\x00\x00\x01" // the hop count
 	}
-	s.cfg.Format.Raw = cfg.Format.Raw || s.isPair()
+	s.cfg.Format.Raw = cfg.Format.Raw || s.isPair() || s.hasLanes()
 	if cfg.Protocol != Pub {
 		s.in = inbox.New(inbox.Config[*Session]{
 			Format: s.cfg.Format, Header: s.header.Len(), ManualAck: cfg.ManualAck,
 			Gap: func(x *Session, cause error) error { return s.gap(x, 0, cause) },
 		})
 	}
-	if s.wishes.Inbox, s.wishes.Format, s.wishes.AtSource = s.in, s.cfg.Format, cfg.AtSource; s.isPair() {
+	if s.wishes.Inbox, s.wishes.Format, s.wishes.AtSource = s.in, s.cfg.Format, cfg.AtSource; s.in != nil && !s.isSub() {
 		s.in.Edit(func(set *filter.Set) { set.Add(filter.Pattern{Prefix: true}) })
 	}
 	return s, nil
 }
 
-func (s *Socket) isPair() bool { return s.cfg.Protocol.Self == s.cfg.Protocol.Peer }
+func (s *Socket) isPair() bool   { return s.cfg.Protocol.Self == s.cfg.Protocol.Peer }
+func (s *Socket) isSub() bool    { return s.cfg.Protocol.Self == Sub.Self }
+func (s *Socket) hasLanes() bool { return s.cfg.OnLane != nil }
 
 // Config returns the settings in force.
 func (s *Socket) Config() Config { return s.cfg }

@@ -22,6 +22,7 @@ type disk struct{}
 
 func (disk) Offer(wire.Run, []byte) wire.Outcome     { return wire.Declined }
 func (disk) Progress() (mark int64, undelivered int) { return 0, 0 }
+func (disk) Coarse() bool                            { return false }
 func (disk) Abort()                                  {}
 
 func (s *Socket) openStore(out outbox.Config) (err error) {
@@ -128,10 +129,10 @@ func (s *Socket) hold(on bool) {
 // Written counts the messages that this socket has put in its store.
 func (s *Socket) Written() int64 { return s.out.Last() - s.store.State.Last }
 
-// Stored reports whether the socket has a store, and Crashed whether that was not closed.
+// Stored reports whether the socket has a store.
 func (s *Socket) Stored() bool { return s.store != nil }
 
-// Crashed is described at Stored.
+// Crashed reports whether the socket has a store that its last publisher did not close.
 func (s *Socket) Crashed() bool { return s.store != nil && s.store.Crashed }
 
 // A Start is opaque, so that package pubsub can show it, and the commands can make any.

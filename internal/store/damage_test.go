@@ -47,7 +47,7 @@ func TestMakeASample(t *testing.T) {
 	cfg := withValues(at(cmp.Or(*makeSample, t.TempDir())))
 	cfg.Store.Bytes = 15 << 10
 	s, url := open(t, cfg)
-	sub, err := pubsub.Config{Link: pubsub.Link{Name: "reader"}}.NewSubscriber(Context(t), url)
+	sub, err := pubsub.Config{Name: "reader"}.NewSubscriber(Context(t), url)
 	OK(t, err)
 	for first := 1; first < sampleLast; first += 10 {
 		OK(t, s.SendAll(Context(t), 0, 0, func(to *outbox.Batch) {
@@ -75,7 +75,7 @@ func isWhole(t *testing.T, all files) {
 	for _, c := range []struct {
 		cfg   pubsub.Config
 		first int
-	}{{oldest, sampleFirst}, {pubsub.Config{Link: pubsub.Link{Name: "reader"}}, sampleTaken + 1}, {pubsub.Config{}, sampleLast - 4}} {
+	}{{oldest, sampleFirst}, {pubsub.Config{Name: "reader"}, sampleTaken + 1}, {pubsub.Config{}, sampleLast - 4}} {
 		s, url := open(t, withValues(hastily(all.write(t))))
 		got := finish(t, s, url, c.cfg)
 		if c.first <= sampleGap && got.gaps[sampleGap] == nil {
@@ -160,7 +160,7 @@ func TestWithoutItsStateAStoreIsANewStreamThatTellsNames(t *testing.T) {
 	stream := look(t, sample).State.Stream
 	delete(all, "mangrove.state")
 	s, url := open(t, hastily(all.write(t)))
-	got := finish(t, s, url, pubsub.Config{Link: pubsub.Link{Name: "reader"}})
+	got := finish(t, s, url, pubsub.Config{Name: "reader"})
 	if got.gaps[0] == nil || s.Stream() == hex.EncodeToString(stream) {
 		t.Errorf("the stream is %s: %v", s.Stream(), got)
 	}
@@ -316,5 +316,23 @@ func TestTheFilesAreTheOwnersAndHaveOneWriter(t *testing.T) {
 				t.Errorf("%s: %v, %v", path, info.Mode(), err)
 			}
 		}
+	}
+}
+
+func TestAFailedStartIsNoCrash(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	s, _ := open(t, hastily(dir))
+	OK(t, errors.Join(send(t, s, 1, 10), s.Shutdown(Context(t))))
+	before := read(t, dir)
+	cfg := hastily(dir).Store
+	cfg.Format.Sep = '|'
+	failed, err := store.Open(cfg)
+	OK(t, err)
+	if failed.Abandon(); !maps.EqualFunc(read(t, dir), before, bytes.Equal) {
+		t.Error("the store has changed")
+	}
+	if s, _ = open(t, hastily(dir)); s.Crashed() {
+		t.Error("it counts as a crash")
 	}
 }

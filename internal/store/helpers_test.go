@@ -132,7 +132,10 @@ func (h hasty) Open(path string) (store.File, error) {
 	return hastyFile{f}, err
 }
 
-func (hasty) Replace(path string, content []byte) error { return os.WriteFile(path, content, 0o600) }
+func (hasty) Replace(path string, content []byte) error {
+	_ = os.Remove(path) // ext4 flushes a file that is overwritten
+	return os.WriteFile(path, content, 0o600)
+}
 
 func hastily(dir string) socket.Config {
 	cfg := at(dir)

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -70,7 +69,8 @@ func Open(cfg Config) (s *Store, err error) {
 		return nil, err
 	}
 	if err = s.recover(); err != nil {
-		return nil, errors.Join(err, s.release())
+		s.Abandon()
+		return nil, err
 	}
 	return s, nil
 }
@@ -96,6 +96,9 @@ func (s *Store) recover() error {
 	tail, err := s.findEnd()
 	if err != nil {
 		return err
+	}
+	if state.Closed {
+		s.closedState = state.encode()
 	}
 	before, _ := s.Span()
 	if s.Crashed = !state.Closed && s.last > 0; state.Stream == nil {
@@ -195,7 +198,7 @@ func Forget(dir, name string) (err error) {
 		return describe(dir, err)
 	}
 	defer s.lock.Close()
-	i := slices.IndexFunc(s.State.Names, func(n Name) bool { return bytes.Equal(n.Name, []byte(name)) })
+	i := slices.IndexFunc(s.State.Names, func(n Name) bool { return string(n.Name) == name })
 	if i < 0 {
 		return describe(dir, fmt.Errorf("it has no name %q", name))
 	}

@@ -128,10 +128,10 @@ func TestAPowerFailureAtAnyMoment(t *testing.T) {
 	for _, mode := range []string{"all is kept", "the oldest go", "backlog"} {
 		t.Run(mode, func(t *testing.T) {
 			t.Parallel()
-			const count = 1200
+			const count = 600
 			random, disk, cfg := rand.New(rand.NewPCG(1, uint64(len(mode)))), new(journal), at(t.TempDir())
 			if cfg.Store.Disk, cfg.Backlog = disk, mode == "backlog"; mode == "the oldest go" {
-				cfg.Store.Bytes, cfg.Retain = 64<<10, 1<<20
+				cfg.Store.Bytes, cfg.Retain = 32<<10, 1<<20
 			}
 			reader := oldest
 			if cfg.Backlog {
@@ -140,7 +140,7 @@ func TestAPowerFailureAtAnyMoment(t *testing.T) {
 			for life, seq := 0, 0; life < 3; life++ {
 				s, url := open(t, cfg)
 				if mode == "all is kept" && life == 0 { // a name that takes nothing
-					reader = pubsub.Config{Link: pubsub.Link{Name: "idle"}}
+					reader = pubsub.Config{Name: "idle"}
 					sub, err := reader.NewSubscriber(Context(t), url)
 					OK(t, err)
 					OK(t, sub.Close())

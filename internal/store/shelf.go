@@ -105,7 +105,7 @@ func load[T any](path string, decode func([]byte) (T, error)) (v T, err error) {
 }
 
 func (s *Shelf) addSegment(first int64) error {
-	g := &segment{header: header{first: first}}
+	g := &segment{first: first}
 	f, err := os.Open(s.pathOf(g))
 	if err != nil {
 		return err

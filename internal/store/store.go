@@ -29,6 +29,7 @@ type Store struct {
 	stop             context.CancelFunc
 	running          sync.WaitGroup
 	seen             atomic.Bool
+	closedState      []byte   // the state's file as Open found it, if that was closed
 	doomed           []string // trimmed files that could not be removed yet; the trimming goroutine's
 
 	writing sync.Mutex // guards the next three, and comes before the other locks
@@ -36,13 +37,13 @@ type Store struct {
 	began   int64      // the time of its first record in this life
 	scratch []byte
 
-	saving      sync.Mutex // guards the next three
-	saved       State
-	valuesLast  int64 // as saved
-	valuesBytes int64 // appended, at that time
+	saving     sync.Mutex // guards the next two
+	saved      State
+	valuesLast int64 // as saved
 
 	// The shelf's lock guards the rest.
 	bytes, appended int64
+	valuesBytes     int64 // appended, when the values were last saved
 	taken           int64
 	full            bool
 	dirDirty        bool
@@ -160,7 +161,7 @@ func (s *Store) write(run wire.Run) error {
 
 // rotate begins a segment. The last one is closed once it is synced.
 func (s *Store) rotate() (err error) {
-	g := &segment{header: header{first: s.last + 1, since: s.newest}, size: int64(headerSize)}
+	g := &segment{first: s.last + 1, since: s.newest, size: int64(headerSize)}
 	order.PutUint32(g.mark[:], rand.Uint32())
 	if g.file, err = s.cfg.Disk.Open(s.pathOf(g)); err != nil {
 		return err
@@ -194,9 +195,12 @@ func (s *Store) Close() error {
 	return s.failure
 }
 
-// Abandon is Close for a publisher that has failed to start.
+// Abandon is Close for a publisher that has failed to start, and so has written nothing.
 func (s *Store) Abandon() {
-	_ = s.release() // nothing has been written
+	if s.closedState != nil {
+		_ = s.replace(stateFile, s.closedState) // or else the next opening takes this one for a crash
+	}
+	_ = s.release()
 }
 
 func (s *Store) release() (err error) {

@@ -110,9 +110,11 @@ func (s *Store) saveValues(seq int64) error {
 	appended := s.appended
 	s.mu.Unlock()
 	values := s.owner.Values()
-	err := s.replace(valuesFile, values.encode())
-	if err == nil {
-		s.valuesLast, s.valuesBytes = values.Last, appended
+	if err := s.replace(valuesFile, values.encode()); err != nil {
+		return err
 	}
-	return err
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.valuesLast, s.valuesBytes = values.Last, appended
+	return nil
 }

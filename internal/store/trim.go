@@ -47,9 +47,9 @@ func (s *Store) tidy(ticked bool) (err error) {
 		return err
 	}
 	s.mu.Lock()
-	last, appended := s.last, s.appended
+	last, uncovered := s.last, s.appended-s.valuesBytes
 	s.mu.Unlock()
-	if s.cfg.Retain && appended-s.valuesBytes > valuesEvery { // only this goroutine changes that
+	if s.cfg.Retain && uncovered > valuesEvery {
 		err = s.saveValues(last)
 	}
 	return errors.Join(err, s.save(false))

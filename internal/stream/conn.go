@@ -29,7 +29,7 @@ type Conn struct {
 
 // New returns a stream that refuses bodies over limit. budget may be nil.
 func New(kernel *netconn.Conn, bytes io.ReadWriter, framing Framing, limit int, budget *Budget) *Conn {
-	c := &Conn{Kernel: kernel, bytes: bytes, framing: framing, reader: reader{limit: limit, budget: budget}}
+	c := &Conn{Kernel: kernel, bytes: bytes, framing: framing, limit: limit, budget: budget}
 	c.bare = bytes == io.ReadWriter(kernel) && (framing == TCP || framing == IPC || framing == Tracked)
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
 	return c

@@ -13,12 +13,14 @@ var noise = func() []byte {
 	return b
 }()
 
+// filler is what follows the number in message n, over and over.
+func filler(n int) []byte { return noise[n%1000*31%1000:] }
+
 // Payload returns message number n with a size of at least 8. All of its content
 // follows from n, so that Number can detect damage anywhere.
 func Payload(n, size int) []byte {
 	p := binary.BigEndian.AppendUint64(make([]byte, 0, size), uint64(n))
-	for len(p) < size {
-		from := noise[n%1000*31%1000:]
+	for from := filler(n); len(p) < size; {
 		p = append(p, from[:min(len(from), size-len(p))]...)
 	}
 	return p
@@ -26,9 +28,13 @@ func Payload(n, size int) []byte {
 
 // Number is the reverse of Payload.
 func Number(payload []byte) (int, error) {
-	if len(payload) >= 8 {
-		if n := binary.BigEndian.Uint64(payload); n < 1<<31 && bytes.Equal(payload, Payload(int(n), len(payload))) {
-			return int(n), nil
+	if len(payload) >= 8 && binary.BigEndian.Uint64(payload) < 1<<31 {
+		n, rest := int(binary.BigEndian.Uint64(payload)), payload[8:]
+		for bytes.HasPrefix(rest, filler(n)) {
+			rest = rest[len(filler(n)):]
+		}
+		if bytes.HasPrefix(filler(n), rest) {
+			return n, nil
 		}
 	}
 	return 0, fmt.Errorf("a damaged message of %d bytes: %.40x", len(payload), payload)

@@ -72,5 +72,5 @@ func Introduction(protocol uint16, token byte) []byte {
 		stream += uint64(token)
 	}
 	greeting := binary.BigEndian.AppendUint16([]byte("\x00SP\x00"), protocol|0xf000)
-	return slices.Concat(greeting, []byte{0, 0}, Control('H', patience, maxSize, 0, 0, stream, stream, uint64(token), 0), Control('J', 0, 0, 0, 0, 0, 0, 0))
+	return slices.Concat(greeting, []byte{0, 0}, Control('H', patience, maxSize, 0, 0, stream, stream, uint64(token), 0), Control('J', 0, 0, 0, 0, 0, 0, 0, 0))
 }

@@ -97,13 +97,23 @@ func NeedLinux(t testing.TB) {
 }
 
 // Redis starts a server for one test.
-func Redis(t testing.TB, args ...string) *loopback.Redis {
+func Redis(t testing.TB, args ...string) *loopback.Server {
 	t.Helper()
 	Need(t, "redis-server", "redis-server")
 	server, err := loopback.StartRedis(t.TempDir(), args...)
 	OK(t, err)
 	t.Cleanup(server.Stop)
 	return server
+}
+
+// NATS starts a server with JetStream for one test, and returns it with its folder.
+func NATS(t testing.TB, config string) (server *loopback.Server, dir string) {
+	t.Helper()
+	dir = t.TempDir()
+	server, err := loopback.StartNATS(Need(t, "nats-server", "nats-server (go install -C bench tool)"), dir, "", config)
+	OK(t, err)
+	t.Cleanup(server.Stop)
+	return server, dir
 }
 
 // Schemes, by what they can show.

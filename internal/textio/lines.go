@@ -79,7 +79,7 @@ func GatherLines(r io.Reader, limit int, f func(line []byte) error, flush func()
 			if more = err == nil; errors.Is(err, io.EOF) {
 				err = nil
 			} else if errors.Is(err, bufio.ErrBufferFull) {
-				err = errTooLong(limit)
+				err = TooLarge(limit)
 			}
 		}
 		if len(line) > 0 && line[0] >= MarkStart && err == nil {
@@ -92,7 +92,7 @@ func GatherLines(r io.Reader, limit int, f func(line []byte) error, flush func()
 			err = errBareCR
 		case err != nil:
 		case len(line) > limit:
-			err = errTooLong(limit)
+			err = TooLarge(limit)
 		default:
 			err = f(line)
 		}
@@ -103,7 +103,8 @@ func GatherLines(r io.Reader, limit int, f func(line []byte) error, flush func()
 	return end(nil)
 }
 
-func errTooLong(limit int) error {
+// TooLarge is the error for an input over --max-size.
+func TooLarge(limit int) error {
 	return fmt.Errorf("%w: the limit is %d bytes (see --max-size)", wire.ErrTooLarge, limit)
 }
 

@@ -20,6 +20,7 @@ type Account struct {
 	// FromStart makes it a gap if that is not at its first message.
 	FromStart bool
 	Start     outbox.Start // what to ask for
+	Lane      int64        // as in Join
 	// Lives are those of the sender's store, as of the last link. With a store, the stream
 	// may go on after any goodbye.
 	Lives []store.Life
@@ -63,7 +64,7 @@ var (
 
 func (a *Account) start(at, owed, first int64, unmet bool) (gap, error) {
 	if a.Known || owed < at {
-		return gap{}, violation("it starts its stream anew")
+		return gap{}, Violation("it starts its stream anew")
 	}
 	a.Known, a.at, a.counted, a.first = true, at, owed, first
 	switch {
@@ -104,7 +105,7 @@ func (a *Account) Forked(lives []store.Life) (fresh Account, forked bool) {
 
 // Join says how far the account and its source have come. No link of theirs may be running.
 func (a *Account) Join(received, taken, breaks int64) Join {
-	return Join{a.Known, received, taken, breaks, a.first, a.Start}
+	return Join{a.Known, received, taken, breaks, a.first, a.Start, a.Lane}
 }
 
 // Stored reports whether the sender has a store.
@@ -112,7 +113,7 @@ func (a *Account) Stored() bool { return len(a.Lives) > 0 }
 
 func (a *Account) flowing() error {
 	if !a.Known || a.Ended || a.values > 0 {
-		return violation("it sends outside its stream")
+		return Violation("it sends outside its stream")
 	}
 	return nil
 }
@@ -133,7 +134,7 @@ func (a *Account) skip(to, values, hidden int64, why outbox.Why) (gap, error) {
 	if a.values = 0; a.flowing() != nil {
 		return gap{}, a.flowing()
 	} else if missed < 0 || to < a.at {
-		return gap{}, violation("it skips back to %d", to)
+		return gap{}, Violation("it skips back to %d", to)
 	}
 	missed = max(0, missed-hidden)
 	if a.counted, a.to, a.values = a.counted+missed, to, values; values == 0 {
@@ -151,7 +152,7 @@ func (a *Account) ascend(run wire.Run, last int64) (at int64, err error) {
 	for rest := run.Data; len(rest) > 0; _, rest = wire.Cut(rest, wire.NumberedHead) {
 		seq := wire.Number(rest)
 		if seq <= at || seq > last {
-			return 0, violation("a message has the number %d, after %d", seq, at)
+			return 0, Violation("a message has the number %d, after %d", seq, at)
 		}
 		at = seq
 	}
@@ -162,7 +163,7 @@ func (a *Account) ascend(run wire.Run, last int64) (at int64, err error) {
 func (a *Account) retained(run wire.Run) error {
 	at, err := a.ascend(run, a.to)
 	if count := int64(run.Count); err != nil || count == 0 || count > a.values {
-		return cmp.Or(err, violation("it sends %d retained values, and %d are due", count, a.values))
+		return cmp.Or(err, Violation("it sends %d retained values, and %d are due", count, a.values))
 	}
 	a.counted += int64(run.Count)
 	if a.at, a.values = at, a.values-int64(run.Count); a.values == 0 {
@@ -175,7 +176,7 @@ func (a *Account) retained(run wire.Run) error {
 func (a *Account) picked(run wire.Run, to int64) error {
 	_, err := a.ascend(run, to)
 	if err = cmp.Or(a.flowing(), err); err == nil && to < a.at {
-		err = violation("it goes back to %d", to)
+		err = Violation("it goes back to %d", to)
 	} else if err == nil {
 		a.at, a.counted = to, a.counted+to-a.at
 	}

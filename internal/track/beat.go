@@ -41,13 +41,14 @@ func (v *vitals) hear(stamp, echo int64) {
 }
 
 // Vitals returns the link's round trip, when its peer was last heard, and the number of
-// that peer's newest message, as far as its heartbeats have told.
+// that peer's newest message, as far as its heartbeats have told. The round trip is never 0,
+// however coarse the clock.
 func (l *Link[P]) Vitals() (roundTrip time.Duration, heard time.Time, newest int64) {
 	v := &l.vitals
 	if l.Heard == nil { // it is in this process, and needs no heartbeat
 		v.heardAt.Store(int64(v.now()))
 	}
-	return time.Duration(v.trip.Load()), v.born.Add(time.Duration(v.heardAt.Load())), v.newest.Load()
+	return time.Duration(max(v.trip.Load(), 1)), v.born.Add(time.Duration(v.heardAt.Load())), v.newest.Load()
 }
 
 // listen sends a heartbeat four times in the shorter patience, and closes the

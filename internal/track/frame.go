@@ -35,7 +35,7 @@ const (
 
 // numbers says how many numbers open a frame of each kind.
 var numbers = map[byte]int{
-	kindHello: 4, kindJoin: 7, kindRefuse: 0, kindReceipt: 7, kindStart: 5, kindSkip: 4,
+	kindHello: 4, kindJoin: 8, kindRefuse: 0, kindReceipt: 7, kindStart: 5, kindSkip: 4,
 	kindValues: 0, kindBreak: 1, kindAsk: 2, kindStop: 2, kindEnd: 1, kindBye: 2,
 	kindBeat: 3, kindWish: 2, kindWished: 1, kindPicked: 1, kindRecall: 3, kindRecalled: 1,
 }
@@ -50,7 +50,7 @@ func hasMessages(kind byte) bool {
 // A frame is a control frame: some numbers, and then bytes.
 type frame struct {
 	kind byte
-	n    [7]int64
+	n    [8]int64
 	rest []byte
 }
 
@@ -63,7 +63,8 @@ func newFrame(kind byte, n ...int64) (f frame) {
 // ErrProtocol is why a peer that breaks the rules is dropped.
 var ErrProtocol = errors.New("the peer broke the protocol")
 
-func violation(format string, args ...any) error {
+// Violation returns ErrProtocol with what the peer has done.
+func Violation(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrProtocol, fmt.Sprintf(format, args...))
 }
 
@@ -82,11 +83,11 @@ func parse(run wire.Run) (f frame, err error) {
 	f.kind, f.rest = run.Kind, run.Data[wire.Head:]
 	count, known := numbers[f.kind]
 	if known && len(f.rest) < 8*count || !hasMessages(f.kind) && len(f.rest) > wire.ControlSlack {
-		return f, violation("a frame of kind %q has %d bytes", f.kind, len(f.rest))
+		return f, Violation("a frame of kind %q has %d bytes", f.kind, len(f.rest))
 	}
 	for i := range count {
 		if f.n[i], f.rest = wire.Number(f.rest), f.rest[8:]; uint64(f.n[i]) > largest {
-			return f, violation("a number in a frame of kind %q is too large", f.kind)
+			return f, Violation("a number in a frame of kind %q is too large", f.kind)
 		}
 	}
 	return f, nil

@@ -46,6 +46,7 @@ type Join struct {
 	Breaks          int64        // handed out
 	First           int64        // as the peer has said at the start
 	Start           outbox.Start // unless it is known
+	Lane            int64        // which of its dealings with the peer this is about, if it keeps each peer apart
 }
 
 // An Agreement is the outcome of a handshake.
@@ -139,7 +140,7 @@ func (h Hello) writeTo(s wire.Stream) error {
 }
 
 func (j Join) writeTo(s wire.Stream) error {
-	return newFrame(kindJoin, flag(j.Known, 1), j.Received, j.Taken, j.Breaks, j.First, int64(j.Start.Kind), j.Start.N).writeTo(s)
+	return newFrame(kindJoin, flag(j.Known, 1), j.Received, j.Taken, j.Breaks, j.First, int64(j.Start.Kind), j.Start.N, j.Lane).writeTo(s)
 }
 
 func expect(s wire.Stream, kind byte) (frame, error) {
@@ -157,7 +158,7 @@ func expect(s wire.Stream, kind byte) (frame, error) {
 	case f.kind == kindBye:
 		return f, ErrBye
 	}
-	return f, violation("a frame of kind %q came in the handshake", f.kind)
+	return f, Violation("a frame of kind %q came in the handshake", f.kind)
 }
 
 func readHello(s wire.Stream) (h Hello, err error) {
@@ -168,7 +169,7 @@ func readHello(s wire.Stream) (h Hello, err error) {
 	const ids, life = 2 * len(ID{}), 16
 	name := ids + life*int(min(f.n[2], wire.ControlSlack))
 	if name > len(f.rest) || len(f.rest)-name > MaxName {
-		return h, violation("its hello has %d bytes", len(f.rest))
+		return h, Violation("its hello has %d bytes", len(f.rest))
 	}
 	h.Patience, h.MaxSize = time.Duration(min(f.n[0], 1<<50))*time.Microsecond, int(min(f.n[1], wire.MaxSize))
 	h.Stream, h.Token, h.Name, h.Retains = ID(f.rest), ID(f.rest[len(h.Stream):]), string(f.rest[name:]), f.n[3] != 0
@@ -180,5 +181,5 @@ func readHello(s wire.Stream) (h Hello, err error) {
 
 func readJoin(s wire.Stream) (Join, error) {
 	f, err := expect(s, kindJoin)
-	return Join{f.n[0] != 0, f.n[1], f.n[2], f.n[3], f.n[4], outbox.Start{Kind: outbox.StartKind(f.n[5]), N: f.n[6]}}, err
+	return Join{f.n[0] != 0, f.n[1], f.n[2], f.n[3], f.n[4], outbox.Start{Kind: outbox.StartKind(f.n[5]), N: f.n[6]}, f.n[7]}, err
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"io"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -76,7 +77,8 @@ type Link[P any] struct {
 func (l *Link[P]) Connect() {
 	l.vitals.born = time.Now()
 	l.vitals.trip.Store(int64(l.RoundTrip))
-	if l.init(l.RoundTrip); l.Source != nil {
+	l.window, l.lap = firstWindow, time.Now()
+	if l.Source != nil {
 		l.Account.values = 0 // a skip that was under way is told again
 		l.join = l.Account.Join(l.Source.Position())
 		l.sawEnd.Store(l.Account.Ended)
@@ -184,6 +186,11 @@ func (l *Link[P]) write(ended <-chan struct{}) (err error) {
 		case outbox.Wait:
 			select {
 			case <-l.Bell:
+				// On a lane many goroutines send a message each. Those that are ready go first, or this
+				// one would run right after each of them.
+				if l.Account.Lane != 0 {
+					runtime.Gosched()
+				}
 			case <-ended:
 				return nil
 			}

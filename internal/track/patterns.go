@@ -50,7 +50,7 @@ func (c *change) read(f frame) (filter.Format, error) {
 	format := filter.Format{Sep: byte(f.n[0]), Raw: f.n[0] == rawFormat}
 	for rest := f.rest; len(rest) > 0; rest = rest[2+int(rest[1]):] {
 		if len(rest) < 2 || len(rest) < 2+int(rest[1]) {
-			return format, violation("a pattern is cut short")
+			return format, Violation("a pattern is cut short")
 		}
 		p := filter.Pattern{Text: string(rest[2:][:rest[1]]), Prefix: rest[0]&flagPrefix != 0, Wild: rest[0]&flagWild != 0}
 		if rest[0]&flagRemove != 0 {

@@ -31,7 +31,7 @@ func (l *Link[P]) Read() (wire.Run, error) {
 // admit books data against the credit.
 func (l *Link[P]) admit(size int) error {
 	if l.arrived >= l.credit.Load() {
-		return violation("it sends without credit")
+		return Violation("it sends without credit")
 	}
 	l.arrived += int64(size)
 	l.soon()
@@ -69,7 +69,7 @@ func (l *Link[P]) obey(run wire.Run) error {
 	case l.Source != nil:
 		return l.follow(f, run.Buf)
 	}
-	return violation("it sent a frame of kind %q", f.kind)
+	return Violation("it sent a frame of kind %q", f.kind)
 }
 
 // follow obeys a frame from the sending side.
@@ -90,7 +90,7 @@ func (l *Link[P]) follow(f frame, buf *wire.Buffer) (err error) {
 		err = l.numbered(f, buf)
 	case kindWished:
 		if l.View == nil {
-			return violation("it confirms patterns, and this end has none")
+			return Violation("it confirms patterns, and this end has none")
 		}
 		err = l.View.confirm(f.n[0]-1, a.at)
 	case kindBreak:
@@ -99,6 +99,9 @@ func (l *Link[P]) follow(f frame, buf *wire.Buffer) (err error) {
 		l.Source.Ask(f.n[0])
 		l.want(dueNews)
 	case kindStop:
+		if a.Lane != 0 {
+			return Violation("it stops a lane, which never drains")
+		}
 		l.Source.GiveBack(f.n[0])
 		l.stopped.Store(true)
 		switch offered := f.n[1] != 0; {
@@ -117,7 +120,7 @@ func (l *Link[P]) follow(f frame, buf *wire.Buffer) (err error) {
 		l.OnEnd(Sequel(min(f.n[0], 1)))
 		l.want(dueNews)
 	default:
-		err = violation("it sent a frame of kind %q", f.kind)
+		err = Violation("it sent a frame of kind %q", f.kind)
 	}
 	return err
 }
@@ -126,7 +129,7 @@ func (l *Link[P]) follow(f frame, buf *wire.Buffer) (err error) {
 func (l *Link[P]) numbered(f frame, buf *wire.Buffer) (err error) {
 	run, _, malformed := wire.Split(f.rest, wire.NumberedHead, l.MaxSize)
 	if malformed != nil || len(run.Data) != len(f.rest) {
-		return violation("the messages in its frame of kind %q are malformed", f.kind)
+		return Violation("the messages in its frame of kind %q are malformed", f.kind)
 	} else if run.Count > 0 {
 		err = l.admit(len(run.Data))
 	}
@@ -139,7 +142,7 @@ func (l *Link[P]) numbered(f frame, buf *wire.Buffer) (err error) {
 	case l.View != nil:
 		return l.View.recalled(run, f.n[0] != 0)
 	default:
-		err = violation("it sent a frame of kind %q", f.kind)
+		err = Violation("it sent a frame of kind %q", f.kind)
 	}
 	if err == nil && run.Count > 0 {
 		run.Buf = buf.Retain()

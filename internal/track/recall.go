@@ -85,7 +85,7 @@ func (v *View[P]) recalled(values wire.Run, more bool) error {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if !v.asking {
-		return violation("it sends retained values that nobody has asked for")
+		return Violation("it sends retained values that nobody has asked for")
 	}
 	fresh := wire.NewRun(len(values.Data))
 	fresh.Head = wire.NumberedHead
@@ -93,7 +93,7 @@ func (v *View[P]) recalled(values wire.Run, more bool) error {
 		var body []byte
 		v.after = wire.Number(rest)
 		if body, rest = wire.Cut(rest, wire.NumberedHead); v.isFresh(body) {
-			fresh.AddNumbered(v.after, body)
+			fresh.AddNumbered(v.after, wire.Prefix{}, body)
 		}
 	}
 	v.source.Aside(fresh, len(values.Data)-len(fresh.Data))

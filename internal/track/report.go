@@ -23,23 +23,18 @@ const (
 
 // A reporter is the writer's state for receipts.
 type reporter struct {
-	last      outbox.Receipt
-	pause     time.Duration // until the source is looked at again
-	window    int
-	roundTrip time.Duration
-	lap       time.Time // when the present window's worth began to be used
-	lapStart  int64
-}
-
-func (r *reporter) init(roundTrip time.Duration) {
-	r.window, r.roundTrip, r.lap = firstWindow, roundTrip, time.Now()
+	last     outbox.Receipt
+	pause    time.Duration // until the source is looked at again
+	window   int
+	lap      time.Time // when the present window's worth began to be used
+	lapStart int64
 }
 
 // tune doubles the window whenever the program has used one up within three
 // round trips, since then it is what limits the link.
-func (r *reporter) tune(used int64) {
+func (r *reporter) tune(used int64, roundTrip time.Duration) {
 	if used-r.lapStart >= int64(r.window) {
-		if time.Since(r.lap) < 3*r.roundTrip {
+		if time.Since(r.lap) < 3*roundTrip {
 			r.window = min(2*r.window, lastWindow)
 		}
 		r.lap, r.lapStart = time.Now(), used
@@ -83,7 +78,13 @@ func (l *Link[P]) report(due int32) error {
 		return newFrame(kindBeat, stamp, echo, l.Place.Newest()).writeTo(l.Stream)
 	}
 	s := l.Source.Report(l.window, due&dueTimer != 0)
-	l.tune(s.Arrived - s.Queued)
+	// The sender would take what is thrown away for received. Only an end that has yet to
+	// deliver makes room, or else two that are both full would wait for each other. On a lane
+	// nothing counts as done for being received, and the peer would wait for the slowest other lane.
+	if s.Closed && l.Account.Lane == 0 && (l.Place == nil || l.Place.Counts().Waiting == 0) {
+		s.Room = 0
+	}
+	l.tune(s.Arrived-s.Queued, l.RoundTrip)
 	r := outbox.Receipt{
 		Received: s.Received, Taken: s.Taken, Breaks: s.Breaks, Credit: max(l.last.Credit, s.Arrived+s.Room),
 		Hungry: s.Hungry, SawEnd: l.sawEnd.Load(), Draining: s.Draining,

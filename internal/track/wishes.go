@@ -157,7 +157,7 @@ func (v *View[P]) confirm(version, seq int64) error {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if !v.AtSource || v.link == nil || version > v.sent {
-		return violation("it confirms patterns that it was not sent")
+		return Violation("it confirms patterns that it was not sent")
 	}
 	v.confirmed = version
 	for e := v.lacks.Back(); e != nil && lackOf(e).since == unknown; e = e.Prev() {

@@ -135,11 +135,19 @@ func (r *Run) Add(p Prefix, payload []byte) {
 }
 
 // AddNumbered is Add for a run whose frames may have NumberedHead.
-func (r *Run) AddNumbered(seq int64, body []byte) {
+func (r *Run) AddNumbered(seq int64, p Prefix, payload []byte) {
 	if r.Head == NumberedHead {
 		r.Data = binary.BigEndian.AppendUint64(r.Data, uint64(seq))
 	}
-	r.Add(Prefix{}, body)
+	r.Add(p, payload)
+}
+
+// Last returns the number of the last frame of a run with NumberedHead.
+func (r Run) Last() (seq int64) {
+	for rest := r.Data; len(rest) > 0; _, rest = Cut(rest, NumberedHead) {
+		seq = Number(rest)
+	}
+	return seq
 }
 
 // Number reads the number at the start of a frame with NumberedHead.

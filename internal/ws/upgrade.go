@@ -119,14 +119,11 @@ type request struct {
 func (s Server) Accept(c net.Conn) (*Conn, error) {
 	var r request
 	var refusal error
-	keep := func(field *string) func([]byte) error {
-		return func(value []byte) error {
-			*field = string(value)
-			return nil
-		}
-	}
 	u := ws.Upgrader{
-		OnRequest: keep(&r.path),
+		OnRequest: func(target []byte) error {
+			r.path = string(target)
+			return nil
+		},
 		OnHeader: func(key, value []byte) error {
 			if r.tracked = r.tracked || s.Track && isTracked(key, value); string(key) == "Origin" {
 				r.origin = string(value)

@@ -1,5 +1,5 @@
 // Package enginetest checks that a [pubsub.Engine] behaves like the built-in
-// ones. Call [Run] from a test of your own.
+// ones. Call [Run] from a test of your own, and [RunDurable] if the engine stores its stream.
 package enginetest
 
 import (
@@ -17,10 +17,7 @@ import (
 // Run runs the suite. It calls setup once for each subtest, one at a time, and
 // expects a Config and a URL at which no other publisher or subscriber is.
 func Run(t *testing.T, setup func(t *testing.T) (cfg pubsub.Config, url string)) {
-	for _, test := range []struct {
-		name string
-		run  func(*rig)
-	}{
+	run(t, setup, []test{
 		{"BurstArrivesInOrder", burst},
 		{"PayloadsAreUntouched", payloads},
 		{"Patterns", patterns},
@@ -31,7 +28,16 @@ func Run(t *testing.T, setup func(t *testing.T) (cfg pubsub.Config, url string))
 		{"CancelledCallsConsumeNothing", cancelled},
 		{"BadInputIsRefused", badInput},
 		{"CloseEndsEveryCall", closed},
-	} {
+	})
+}
+
+type test struct {
+	name string
+	run  func(*rig)
+}
+
+func run(t *testing.T, setup func(t *testing.T) (pubsub.Config, string), tests []test) {
+	for _, test := range tests {
 		t.Run(test.name, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 			defer cancel()
@@ -78,7 +84,8 @@ func (r *rig) publisher(subscribers int) {
 	var err error
 	r.pub, err = r.cfg.NewPublisher(r.ctx, r.url)
 	r.ok(err)
-	r.Cleanup(func() { _ = r.pub.Close() })
+	pub := r.pub
+	r.Cleanup(func() { _ = pub.Close() })
 	r.ok(r.pub.WaitSubscribers(r.ctx, subscribers))
 }
 

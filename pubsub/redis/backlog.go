@@ -26,7 +26,7 @@ func (s *sender) lookForAudience(ctx context.Context, pipe goredis.Pipeliner) er
 		if s.holding = nobody; nobody {
 			e.Kind = pubsub.Disconnected
 		}
-		s.report(e)
+		s.cfg.OnEvent(e)
 	}
 	return nil
 }

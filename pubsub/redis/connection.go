@@ -49,22 +49,23 @@ func (s *session) connect(ctx context.Context, n node, presence string, q *queue
 	c.ctx, c.fail = context.WithCancelCause(ctx)
 	context.AfterFunc(c.ctx, func() { _ = c.conn.Close() })
 	if err := c.conn.Ping(c.ctx); err != nil { // it dials
-		c.close(err)
-		return nil, err
+		return nil, c.close(err)
 	}
 	c.running.Go(func() { c.fail(c.read(ctx, presence, q)) })
 	c.running.Go(c.watchSilence)
 	if _, err := c.reply(); err != nil {
-		c.close(err)
-		return nil, err
+		return nil, c.close(err)
 	}
 	return c, nil
 }
 
-func (c *connection) close(cause error) {
+// close returns the first cause of the connection's end. A command that comes after
+// that one only learns that the connection is closed.
+func (c *connection) close(cause error) error {
 	c.fail(cause)
 	_ = c.conn.Close()
 	c.running.Wait()
+	return context.Cause(c.ctx)
 }
 
 // read has a context that outlasts the connection, so that what it has read is kept.

@@ -5,7 +5,6 @@ package redis_test
 import (
 	"net"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -16,7 +15,7 @@ import (
 )
 
 // startSentinel starts a master, replicas and a Sentinel that knows them.
-func startSentinel(t *testing.T, replicas int, downAfter time.Duration) (*loopback.Redis, *goredis.SentinelClient, *goredis.FailoverOptions) {
+func startSentinel(t *testing.T, replicas int) (*loopback.Server, *goredis.SentinelClient, *goredis.FailoverOptions) {
 	master := Redis(t, "--repl-diskless-sync", "no")
 	host, port, _ := net.SplitHostPort(master.Addr)
 	for range replicas {
@@ -25,7 +24,7 @@ func startSentinel(t *testing.T, replicas int, downAfter time.Duration) (*loopba
 			return strings.Contains(replica.Info(t.Context(), "replication").Val(), "master_link_status:up")
 		})
 	}
-	server, err := loopback.StartSentinel(t.TempDir(), "main", master, downAfter)
+	server, err := loopback.StartSentinel(t.TempDir(), "main", master, time.Minute)
 	OK(t, err)
 	t.Cleanup(server.Stop)
 	sentinel := goredis.NewSentinelClient(&goredis.Options{Addr: server.Addr})
@@ -47,11 +46,7 @@ func TestSocketsFollowSentinel(t *testing.T) {
 	for _, name := range []string{"frozen", "manual", "manual with a cluster client"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			downAfter := time.Minute
-			if name == "frozen" {
-				downAfter = time.Second
-			}
-			master, sentinel, options := startSentinel(t, 1, downAfter)
+			master, sentinel, options := startSentinel(t, 1)
 			var own goredis.UniversalClient
 			if strings.HasSuffix(name, "cluster client") {
 				own = goredis.NewFailoverClusterClient(options)
@@ -62,7 +57,9 @@ func TestSocketsFollowSentinel(t *testing.T) {
 			pub, sub := linked(t, config(own), "", "t")
 			pass(t, pub, sub, 0, 100)
 			if name == "frozen" {
-				OK(t, master.Signal(syscall.SIGSTOP))
+				Freeze(t, master.Process())
+				// Only now, or a busy machine could bring about a failover before the sockets have come.
+				OK(t, sentinel.Set(t.Context(), "main", "down-after-milliseconds", "1000").Err())
 			} else {
 				OK(t, sentinel.Failover(t.Context(), "main").Err())
 			}
@@ -77,7 +74,7 @@ func TestSocketsFollowSentinel(t *testing.T) {
 
 func TestASubscriberOnAReplicaStaysThere(t *testing.T) {
 	t.Parallel()
-	master, _, options := startSentinel(t, 2, time.Minute)
+	master, _, options := startSentinel(t, 2)
 	options.ReplicaOnly, options.ConnMaxIdleTime = true, time.Nanosecond // each question goes to any replica
 	own := goredis.NewFailoverClient(options)
 	t.Cleanup(func() { _ = own.Close() })
@@ -95,11 +92,11 @@ func TestASilentServerIsAGap(t *testing.T) {
 	cfg.StallTimeout = time.Second
 	pub, sub := linked(t, cfg, server.URL())
 	pass(t, pub, sub, 0, 100)
-	OK(t, server.Signal(syscall.SIGSTOP))
+	Freeze(t, server.Process())
 	expectGap(t, sub, "silent for 1s")
 	publishRange(t, pub, 100, 200)
 	Eventually(t, "both sockets and the batch have timed out", func() bool { return strings.Count(events.String(), "failed") >= 3 })
-	OK(t, server.Signal(syscall.SIGCONT))
+	Thaw(t, server.Process())
 	OK(t, pub.Flush(Context(t)))
 	expectRange(t, sub, 100, 200)
 }

@@ -16,7 +16,7 @@ import (
 )
 
 // startCluster starts three masters without replicas.
-func startCluster(t *testing.T) (cluster *goredis.ClusterClient, servers []*loopback.Redis, nodes []*goredis.Client) {
+func startCluster(t *testing.T) (cluster *goredis.ClusterClient, servers []*loopback.Server, nodes []*goredis.Client) {
 	var addrs, buses []string
 	for i := range 3 {
 		_, bus, _ := net.SplitHostPort(loopback.FreeAddr())
@@ -37,7 +37,7 @@ func startCluster(t *testing.T) (cluster *goredis.ClusterClient, servers []*loop
 }
 
 // startTLS starts a server that also speaks TLS, at addr.
-func startTLS(t *testing.T, args ...string) (server *loopback.Redis, addr, certs string) {
+func startTLS(t *testing.T, args ...string) (server *loopback.Server, addr, certs string) {
 	certs, addr = Certs(t), loopback.FreeAddr()
 	_, port, _ := net.SplitHostPort(addr)
 	return Redis(t, append(args, "--tls-port", port, "--tls-auth-clients", "no",

@@ -4,13 +4,16 @@ import (
 	"errors"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	goredis "github.com/redis/go-redis/v9"
 
 	. "github.com/mangrove-sp/mangrove/internal/testkit"
 	"github.com/mangrove-sp/mangrove/internal/testkit/pki"
 	"github.com/mangrove-sp/mangrove/pubsub"
+	"github.com/mangrove-sp/mangrove/pubsub/redis"
 )
 
 func TestAClosedTLSConnectionCostsNothing(t *testing.T) {
@@ -123,4 +126,33 @@ func TestOnEventMaySubscribeThroughALongOutage(t *testing.T) {
 	OK(t, <-subscribed)
 	expectGap(t, sub, "lost the connection")
 	pass(t, publisher(t, config(nil), url), sub, 0, 100)
+}
+
+func TestAGapNamesItsFirstCause(t *testing.T) {
+	t.Parallel()
+	server := Redis(t)
+	admin := client(t, server.Addr)
+	back, resume := make(chan struct{}), make(chan struct{})
+	// The engine waits for OnEvent, so its second connection falls silent with a command still to send.
+	hold := sync.OnceFunc(func() { close(back); <-resume })
+	cfg := pubsub.Config{Logger: Link().Logger, HandshakeTimeout: Patience, StallTimeout: 2 * time.Second, OnEvent: func(e pubsub.Event) {
+		if e.Kind == pubsub.Connected {
+			hold()
+		}
+	}}
+	receiver, err := redis.Engine{}.OpenReceiver(Context(t), server.URL(), cfg, nil)
+	OK(t, err)
+	defer func() { OK(t, receiver.Close()) }()
+	release := sync.OnceFunc(func() { close(resume) })
+	defer release()
+
+	OK(t, admin.ClientKillByFilter(t.Context(), "type", "pubsub").Err())
+	_, err = receiver.Receive(Context(t))
+	Mentions(t, err, "lost the connection")
+	<-back
+	Mentions(t, receiver.Subscribe(Within(t, 0), []pubsub.Pattern{{Text: "t"}}), "deadline")
+	Eventually(t, "the connection is given up", func() bool { return subscribersOn(t, admin) == 0 })
+	release()
+	_, err = receiver.Receive(Context(t))
+	Mentions(t, err, "silent for 2s")
 }

@@ -25,8 +25,13 @@ import (
 	"github.com/mangrove-sp/mangrove/pubsub"
 )
 
+func init() {
+	pubsub.Register("redis", Engine{})
+	pubsub.Register("rediss", Engine{})
+}
+
 // Engine is the value for Config.Engine. With no Client, each socket connects
-// to its redis:// or rediss:// URL.
+// to its redis:// or rediss:// URL, for which importing this package is enough.
 type Engine struct {
 	// Client is your own client, such as one for Sentinel or Cluster. The URL is
 	// then only a label, and closing the client is up to you.
@@ -108,13 +113,6 @@ func dialPeekably(options *goredis.Options) func(context.Context, string, string
 			}
 		}
 		return conn, err
-	}
-}
-
-// report tells the socket what has become of the connection to the server.
-func (s *session) report(e pubsub.Event) {
-	if s.cfg.OnEvent != nil {
-		s.cfg.OnEvent(e)
 	}
 }
 

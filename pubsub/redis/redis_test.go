@@ -26,11 +26,12 @@ import (
 func TestMain(m *testing.M) {
 	logging.Disable()
 	Overlap(16)
-	goleak.VerifyTestMain(m)
+	// A pool that has failed to dial looks only once a second whether it is closed.
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"))
 }
 
 func config(client goredis.UniversalClient) pubsub.Config {
-	return pubsub.Config{Link: pubsub.Link{Logger: Link().Logger}, Engine: redis.Engine{Client: client}}
+	return pubsub.Config{Logger: Link().Logger, Engine: redis.Engine{Client: client}}
 }
 
 func client(t *testing.T, addr string) *goredis.Client {

@@ -70,7 +70,7 @@ func (s *sender) Send(ctx context.Context, batch []pubsub.Message) error {
 			return true
 		}
 		if ctx.Err() == nil {
-			s.report(pubsub.Event{Kind: pubsub.Failed, Err: err})
+			s.cfg.OnEvent(pubsub.Event{Kind: pubsub.Failed, Err: err})
 		}
 		return false
 	})

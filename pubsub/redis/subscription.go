@@ -98,7 +98,7 @@ func (s *subscription) serve() (worked bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	defer func() { c.close(err) }()
+	defer func() { err = c.close(err) }()
 	s.mu.Lock()
 	s.wishes.restart()
 	s.mu.Unlock()
@@ -113,7 +113,7 @@ func (s *subscription) serve() (worked bool, err error) {
 		return false, err
 	}
 	if s.opened {
-		s.report(pubsub.Event{Kind: pubsub.Connected})
+		s.cfg.OnEvent(pubsub.Event{Kind: pubsub.Connected})
 	}
 	for s.opened = true; err == nil; {
 		if err = s.reconcile(c, true); err == nil {
@@ -132,10 +132,10 @@ func (s *subscription) mourn(worked bool, cause error) {
 	s.failure = cause
 	s.mu.Unlock()
 	if worked {
-		s.report(pubsub.Event{Kind: pubsub.Disconnected, Err: cause})
+		s.cfg.OnEvent(pubsub.Event{Kind: pubsub.Disconnected, Err: cause})
 		s.gap(fmt.Errorf("lost the connection to Redis: %w", cause))
 	} else if s.opened {
-		s.report(pubsub.Event{Kind: pubsub.Failed, Err: cause})
+		s.cfg.OnEvent(pubsub.Event{Kind: pubsub.Failed, Err: cause})
 	}
 }
 
