@@ -23,7 +23,7 @@ func main() {
 	}
 	for _, ending := range []string{"with Close", "without Close"} {
 		// A sender that is gone gets StallTimeout to come back, normally ten seconds.
-		cfg := pubsub.Config{Reverse: true, UntilClose: true, Link: pubsub.Link{StallTimeout: time.Second}}
+		cfg := pubsub.Config{Reverse: true, UntilClose: true, StallTimeout: time.Second}
 		sub, err := cfg.NewSubscriber(ctx, "tcp://127.0.0.1:0")
 		check(err)
 		child := exec.CommandContext(ctx, os.Args[0], sub.Addr(), ending)

@@ -16,15 +16,16 @@ func main() {
 	ctx := context.Background()
 	ca := pki.New() // a throwaway authority; a real program calls tls.LoadX509KeyPair
 
-	pub, err := pubsub.Config{Retain: true, Link: pubsub.Link{
-		TLS: &tls.Config{Certificates: []tls.Certificate{ca.Issue("payroll")}, ClientCAs: ca.Pool},
+	pub, err := pubsub.Config{
+		Retain: true,
+		TLS:    &tls.Config{Certificates: []tls.Certificate{ca.Issue("payroll")}, ClientCAs: ca.Pool},
 		Accept: func(p *pubsub.Peer) error {
 			if name := p.Cert.Subject.CommonName; name != "accounts" {
 				return fmt.Errorf("%s may not read salaries", name)
 			}
 			return nil
 		},
-	}}.NewPublisher(ctx, "tls+tcp://127.0.0.1:0")
+	}.NewPublisher(ctx, "tls+tcp://127.0.0.1:0")
 	check(err)
 	check(pub.Publish(ctx, "salaries", []byte("paid")))
 

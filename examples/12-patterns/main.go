@@ -7,10 +7,6 @@ import (
 
 	"go.nanomsg.org/mangos/v3"
 	"go.nanomsg.org/mangos/v3/protocol/bus"
-	"go.nanomsg.org/mangos/v3/protocol/pull"
-	"go.nanomsg.org/mangos/v3/protocol/push"
-	"go.nanomsg.org/mangos/v3/protocol/rep"
-	"go.nanomsg.org/mangos/v3/protocol/req"
 	"go.nanomsg.org/mangos/v3/protocol/respondent"
 	"go.nanomsg.org/mangos/v3/protocol/surveyor"
 
@@ -20,8 +16,6 @@ import (
 func main() {
 	transport.Install() // all that is not plain mangos
 
-	exchange("req/rep", req.NewSocket, rep.NewSocket, "what time is it?", "noon")
-	exchange("pipeline", push.NewSocket, pull.NewSocket, "resize photo 7", "")
 	exchange("survey", surveyor.NewSocket, respondent.NewSocket, "who is there?", "me")
 	exchange("bus", bus.NewSocket, bus.NewSocket, "hello, all", "hello")
 }
@@ -41,11 +35,7 @@ func exchange(name string, newFirst, newSecond func() (mangos.Socket, error), te
 	// the dialler has one, so the dialler speaks first.
 	check(first.Dial(listener.Address()))
 
-	fmt.Printf("%-9s %q", name, pass(first, second, text))
-	if answer != "" {
-		fmt.Printf(", answered with %q", pass(second, first, answer))
-	}
-	fmt.Println()
+	fmt.Printf("%-7s %q, answered with %q\n", name, pass(first, second, text), pass(second, first, answer))
 }
 
 func pass(from, to mangos.Socket, text string) []byte {

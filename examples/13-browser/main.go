@@ -30,7 +30,7 @@ func main() {
 
 	// A page in a background tab must not hold up the rest, hence Drop. Its
 	// origin differs from the feed's by the port, so it has to be listed.
-	cfg := pubsub.Config{Drop: true, Retain: true, Link: pubsub.Link{Origins: []string{"http://" + addr}}}
+	cfg := pubsub.Config{Drop: true, Retain: true, Origins: []string{"http://" + addr}}
 	pub, err := cfg.NewPublisher(ctx, "ws://127.0.0.1:0/feed")
 	check(err)
 

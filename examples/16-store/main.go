@@ -39,7 +39,7 @@ func main() {
 }
 
 func subscribe(ctx context.Context, pub *pubsub.Publisher, name string, start pubsub.Start) *pubsub.Subscriber {
-	sub, err := pubsub.Config{Link: pubsub.Link{Name: name}, Start: start}.NewSubscriber(ctx, pub.Addr())
+	sub, err := pubsub.Config{Name: name, Start: start}.NewSubscriber(ctx, pub.Addr())
 	check(err)
 	check(sub.WaitPublishers(ctx, 1))
 	return sub

@@ -20,7 +20,7 @@ func main() {
 	ctx := context.Background()
 	var fleet []replica
 	for _, name := range []string{"a", "b", "c"} {
-		cfg := pubsub.Config{Link: pubsub.Link{Name: name}}
+		cfg := pubsub.Config{Name: name}
 		pub, err := cfg.NewPublisher(ctx, "tcp://127.0.0.1:0")
 		check(err)
 		sub, err := cfg.NewSubscriber(ctx, "") // it knows no peer yet
