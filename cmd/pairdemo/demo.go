@@ -13,7 +13,7 @@ import (
 	"github.com/mangrove-sp/mangrove/pair"
 )
 
-var demoConfig = pair.Config{Link: pair.Link{Logger: command.Logger()}, UntilClose: true}
+var demoConfig = pair.Config{Logger: command.Logger(), UntilClose: true}
 
 // demo is the parent: it listens, and starts its peer.
 func demo(c *cli.Context) error {

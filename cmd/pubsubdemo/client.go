@@ -35,7 +35,7 @@ under its --name goes on where it stopped.
 			command.Count("count", 0, "exit after `N` messages; 0 is never"),
 			command.Duration("timeout", 0, "exit after `TIME` without a message, failing if --count or --until-close is unmet; 0 is never"),
 			command.Switch("until-close", "exit when the publishers have left"),
-			&cli.StringFlag{Name: "start", Usage: "`WHERE` to begin in a stored stream: oldest, a message's number, a time, or one ago such as -10m", DefaultText: "now"},
+			startFlag(),
 			&cli.StringFlag{Name: "format", Value: "text", Usage: "`FORMAT`: text, payload, json or hex"},
 		),
 		Action: client,
@@ -52,16 +52,12 @@ func client(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	if s.UntilClose = c.Bool("until-close"); c.IsSet("start") {
-		if s.Start, err = parseStart(c.String("start")); err != nil {
-			return err
-		}
-	}
+	s.UntilClose = c.Bool("until-close")
 	sub, err := s.openSubscriber(c, urls, c.Bool("listen"))
 	if err != nil {
 		return err
 	}
-	defer sub.Close()
+	defer closeSubscriber(sub)
 
 	defer context.AfterFunc(c.Context, sub.Drain)()
 	working, fail := context.WithCancelCause(context.WithoutCancel(c.Context))

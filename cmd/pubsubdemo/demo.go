@@ -40,7 +40,7 @@ func demo(c *cli.Context) error {
 	if err := command.CheckURL(c.String("url")); err != nil {
 		return err
 	}
-	pub, err := pubsub.Config{Link: pubsub.Link{Logger: command.Logger()}}.NewPublisher(c.Context, c.String("url"))
+	pub, err := pubsub.Config{Logger: command.Logger()}.NewPublisher(c.Context, c.String("url"))
 	if err != nil {
 		return err
 	}
@@ -96,7 +96,7 @@ func demoClient(c *cli.Context) error {
 	}
 	spawn.Adopt()
 	t := tally{Name: args[0], PID: os.Getpid(), Topics: args[3:]}
-	sub, err := pubsub.Config{Link: pubsub.Link{Logger: command.Logger()}, UntilClose: true}.NewSubscriber(c.Context, args[1], t.Topics...)
+	sub, err := pubsub.Config{Logger: command.Logger(), UntilClose: true}.NewSubscriber(c.Context, args[1], t.Topics...)
 	if err != nil {
 		return err
 	}

@@ -3,8 +3,6 @@ package main
 import (
 	"context"
 
-	"github.com/dustin/go-humanize/english"
-
 	"github.com/mangrove-sp/mangrove/internal/command"
 	"github.com/mangrove-sp/mangrove/internal/socket"
 	"github.com/mangrove-sp/mangrove/pubsub"
@@ -24,7 +22,7 @@ func waitTaken(ctx context.Context, pub *pubsub.Publisher, e ending) error {
 	if e.gap && s.Stored() {
 		_ = pub.BreakLinks(context.WithoutCancel(ctx)) // it waits only for the disk, whose failure Close reports
 	} else if e.gap {
-		_ = pub.BreakLinks(ctx) // Redis can't, and any other error comes again below
+		_ = pub.BreakLinks(ctx) // an engine can't, and any other error comes again below
 	}
 	s.EndStream(e.continued)
 	wait := s.WaitTaken
@@ -42,13 +40,20 @@ func closePublisher(ctx context.Context, pub *pubsub.Publisher) error {
 	err := pub.Shutdown(ctx)
 	stats := pub.Stats()
 	if stats.Lost > 0 && err == nil {
-		command.Notef("subscribers that left or stayed away missed at least %s", english.Plural(int(stats.Lost), "message", ""))
+		command.Notef("subscribers that left or stayed away missed at least %s", messages(stats.Lost))
 	}
-	if s := socket.Of(pub); s.Stored() && stats.Waiting > 0 && err == nil {
+	if socket.Of(pub).Stored() && stats.Waiting > 0 && err == nil {
 		command.Notef("the store keeps %s that nobody has taken", messages(stats.Waiting))
 	}
 	if stats.Dropped > 0 {
 		command.Warnf("lagging subscribers skipped %d messages", stats.Dropped)
 	}
 	return err
+}
+
+// closeSubscriber only warns, since a place that is not saved costs repeats, and no message.
+func closeSubscriber(sub *pubsub.Subscriber) {
+	if err := sub.Close(); err != nil {
+		command.Warnf("%v", err)
+	}
 }

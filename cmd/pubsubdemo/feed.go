@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 
-	"github.com/dustin/go-humanize/english"
 	"github.com/urfave/cli/v2"
 
 	"github.com/mangrove-sp/mangrove/internal/await"
@@ -56,7 +55,7 @@ func readFeed(c *cli.Context, s settings) (f feed, err error) {
 		return f, command.Usagef("--topic: %w", err)
 	}
 	if prefix.Len()+len(f.payload) > s.MaxSize {
-		return f, fmt.Errorf("%w: the limit is %d bytes (see --max-size)", pubsub.ErrTooLarge, s.MaxSize)
+		return f, textio.TooLarge(s.MaxSize)
 	}
 	return f, nil
 }
@@ -80,7 +79,7 @@ func (f feed) shortfall(ctx context.Context, pub *pubsub.Publisher) error {
 		return nil
 	}
 	taken, _ := s.Taken(ctx, -1) // it doesn't wait
-	return fmt.Errorf("only the first %s of the input file got through", english.Plural(int(taken), "message", ""))
+	return fmt.Errorf("only the first %s of the input file got through", messages(taken))
 }
 
 // run publishes until the input or ctx ends, and returns the server's failure, if that is

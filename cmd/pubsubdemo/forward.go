@@ -21,18 +21,21 @@ func forwardCommand() *cli.Command {
 		Name:  "forward",
 		Usage: "relay messages, with back-pressure",
 		Description: `The relay opens --from once it has a subscriber (at once with --drop, --retain,
---store or a Redis --to). It confirms a message upstream once it is taken downstream
-or, with --store, once it is safe on disk. It passes on any gap.
+--store, or --to Redis or NATS). It confirms a message upstream once it is taken
+downstream or, with --store or NATS, once it is stored. It passes on any gap, but for
+Redis and NATS, where it only warns.
 
    pubsubdemo forward --from tcp://origin:56565 --to 'tcp://*:56566'
    pubsubdemo forward --from tcp://origin:56565 --to 'ws://*:8080' --topic 'price*' --drop --retain
    pubsubdemo forward --from 'tcp://*:56565' --from-listen --to 'tcp://*:56566' --store hub
-   pubsubdemo forward --from redis://localhost:6379 --to ipc:///tmp/feed.sock`,
+   pubsubdemo forward --from redis://localhost:6379 --to ipc:///tmp/feed.sock
+   pubsubdemo forward --from tcp://origin:56565 --to nats://localhost:4222/FEED --name bridge`,
 		Flags: withCommonFlags(slices.Concat([]cli.Flag{
 			&cli.StringSliceFlag{Name: "from", Usage: "`URL` of a publisher to dial", KeepSpace: true},
 			&cli.StringSliceFlag{Name: "to", Usage: "`URL` to listen on for subscribers", KeepSpace: true},
 			command.Switch("from-listen", "listen on --from instead"),
 			command.Switch("to-dial", "dial --to instead"),
+			startFlag(),
 		}, patternFlags(), feedFlags())...),
 		Action: forward,
 	}
@@ -58,12 +61,12 @@ func forward(c *cli.Context) error {
 	if err != nil {
 		return command.Usagef("%w", err)
 	}
-	if _, err := s.forURLs(c, from, c.Bool("from-listen")); err != nil {
+	if _, err := s.forURLs(c, from, c.Bool("from-listen"), subscriberSwitches); err != nil {
 		return err
 	}
 	downstream := s
-	// A bridge into Redis also feeds clients that can't be counted, so it waits for none.
-	downstream.Backlog = !isLive(c) && !address.IsRedis(to[0])
+	// A bridge into an engine also feeds clients that can't be counted, so it waits for none.
+	downstream.Backlog = !isLive(c) && !hasEngine(to[0])
 	pub, err := downstream.openPublisher(c, to, c.Bool("to-dial"))
 	if err != nil {
 		return err
@@ -83,7 +86,7 @@ func forward(c *cli.Context) error {
 		return errors.Join(command.Cause(ctx, err), pub.Close())
 	}
 	mentionWait(ctx, r.sub)
-	if address.IsRedis(to[0]) {
+	if address.Engine(to[0]) == address.Redis {
 		command.Notef("Redis keeps nothing, so what is relayed while nobody subscribes there is lost")
 	}
 	defer mentionUnmatched(ctx, r.sub, s.format, func() bool {

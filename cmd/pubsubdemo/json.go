@@ -1,9 +1,9 @@
 package main
 
 import (
-	"bytes"
 	"encoding/base64"
-	"encoding/json"
+	"encoding/json/jsontext"
+	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"strings"
@@ -43,7 +43,7 @@ func appendField(dst []byte, key string, value []byte) []byte {
 		if !utf8.Valid(value) {
 			return append(base64.StdEncoding.AppendEncode(append(dst, `_base64":"`...), value), '"')
 		}
-		quoted, _ := json.Marshal(string(value)) // a string always encodes
+		quoted, _ := json.Marshal(string(value), jsontext.EscapeForHTML(true), jsontext.EscapeForJS(true)) // UTF-8 always encodes
 		dst = append(dst, `":`...)
 		for _, r := range string(quoted) {
 			if r >= 0x7f && r <= 0x9f { // legal in JSON, and commands to a terminal
@@ -64,31 +64,18 @@ type record struct {
 	Payload       *string `json:"payload"`
 	PayloadBase64 *string `json:"payload_base64"`
 	Peer          string  `json:"peer"`
+	PeerBase64    string  `json:"peer_base64"`
 }
 
-const wantRecord = `want one object a line, such as {"topic":"t","payload":"p"}`
+const wantRecord = `want one object a line, such as {"topic":"t","payload":"p"}, with bytes that aren't text in topic_base64 or payload_base64`
 
 func decodeJSON(line []byte) (string, []byte, error) {
 	var r record
-	decoder := json.NewDecoder(bytes.NewReader(line))
-	decoder.DisallowUnknownFields() // a misspelt topic must not pass for none
-	err := decoder.Decode(&r)
-	switch wrong, _ := errors.AsType[*json.UnmarshalTypeError](err); {
-	case !utf8.Valid(line): // package json would replace the bytes
-		return "", nil, errors.New("the JSON is not UTF-8; other bytes go in topic_base64 or payload_base64")
-	case wrong != nil && wrong.Field != "":
-		return "", nil, fmt.Errorf("%q is a JSON %s; want a string", wrong.Field, wrong.Value)
-	case wrong != nil:
-		return "", nil, fmt.Errorf("this is a JSON %s; %s", wrong.Value, wantRecord)
-	case err != nil:
-		return "", nil, fmt.Errorf("bad JSON: %s; %s", strings.TrimPrefix(err.Error(), "json: "), wantRecord)
-	case !isBlank(line[decoder.InputOffset():]):
-		return "", nil, errors.New("more follows the JSON object; " + wantRecord)
-	case r.Payload == nil && r.PayloadBase64 == nil:
+	// A misspelt topic must not pass for none.
+	if err := json.Unmarshal(line, &r, json.RejectUnknownMembers(true)); err != nil {
+		return "", nil, fmt.Errorf("bad JSON: %s; %s", flawOf(err), wantRecord)
+	} else if r.Payload == nil && r.PayloadBase64 == nil {
 		return "", nil, errors.New(`there is no "payload" or "payload_base64"`)
-	}
-	if isAltered(r.Topic, line) || isAltered(r.Payload, line) {
-		return "", nil, errors.New(`a \u escape is half of a surrogate pair; bytes that aren't text go in topic_base64 or payload_base64`)
 	}
 	topic, err := decodeField("topic", r.Topic, r.TopicBase64)
 	if err != nil {
@@ -98,11 +85,19 @@ func decodeJSON(line []byte) (string, []byte, error) {
 	return string(topic), payload, err
 }
 
-// isAltered reports whether text has a U+FFFD that its line lacks, which is
-// what package json makes of a lone surrogate.
-func isAltered(text *string, line []byte) bool {
-	return text != nil && strings.Contains(*text, "\ufffd") &&
-		!bytes.Contains(line, []byte("\ufffd")) && !bytes.Contains(bytes.ToLower(line), []byte(`\ufffd`))
+// flawOf says what is wrong with a line, without the names of Go's types and packages.
+func flawOf(err error) string {
+	flaw, wellFormed := errors.AsType[*json.SemanticError](err)
+	switch {
+	case !wellFormed:
+		_, why, _ := strings.Cut(err.Error(), ": ")
+		return why
+	case errors.Is(err, json.ErrUnknownName):
+		return fmt.Sprintf("unknown key %q", flaw.JSONPointer.LastToken())
+	case flaw.JSONPointer == "":
+		return "it is not an object"
+	}
+	return fmt.Sprintf("%q is not a string", flaw.JSONPointer.LastToken())
 }
 
 // decodeField is the inverse of appendField.

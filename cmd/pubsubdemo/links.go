@@ -23,10 +23,10 @@ func linkRows(peers []transport.PeerStats) (rows []linkRow) {
 	slices.SortStableFunc(peers, func(a, b transport.PeerStats) int { return cmp.Compare(b.Lag, a.Lag) })
 	for _, p := range peers {
 		r := linkRow{textio.Printable(p.Peer.Addr), textio.Printable(p.Peer.Name), "plain", "-", "-"}
-		if p.Peer.Stream != "" {
+		if hasEngine(p.Endpoint) {
+			r.kind = address.Engine(p.Endpoint)
+		} else if p.Peer.Stream != "" {
 			r.kind, r.lag, r.roundTrip = "tracked", strconv.FormatInt(p.Lag, 10), p.RoundTrip.Round(10*time.Microsecond).String()
-		} else if address.IsRedis(p.Endpoint) {
-			r.kind = "redis"
 		}
 		rows = append(rows, r)
 	}

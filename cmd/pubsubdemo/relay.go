@@ -57,8 +57,8 @@ func (r *relay) run(signalled context.Context) error {
 		}
 	}
 	unfollow()
-	following.Wait()  // what closing gives up must not count as taken
-	_ = r.sub.Close() // a subscriber's Close has nothing to report
+	following.Wait() // what closing gives up must not count as taken
+	closeSubscriber(r.sub)
 
 	if err = errors.Join(err, closePublisher(ctx, r.pub)); ctx.Err() != nil && !r.live && r.tickets.GivenBack() {
 		err = nil // the next relay gets it

@@ -24,8 +24,7 @@ const testMaxSize = 2000
 func replay(t *testing.T, name string, body filter.Format, capture string) (got [][2]string, err error) {
 	flags := flag.NewFlagSet("", flag.PanicOnError)
 	flags.String("format", name, "")
-	s := settings{format: body}
-	s.MaxSize = testMaxSize
+	s := settings{format: body, MaxSize: testMaxSize}
 	lines, err := newLineFormat(cli.NewContext(&cli.App{}, flags, nil), s)
 	OK(t, err)
 	err = textio.EachLine(strings.NewReader(capture), lines.limit, lines.parser(func(topic string, payload []byte) error {
@@ -73,7 +72,7 @@ func TestReplayIsTheInverseOfCapture(t *testing.T) {
 			format, err := newFormat(name, body, terminal)
 			OK(t, err)
 			var capture []byte
-			peer := &pubsub.Peer{Addr: "127.0.0.1:1"}
+			peer := &pubsub.Peer{Addr: "ipc:///tmp/caf\xe9"}
 			for _, m := range want {
 				capture = format(capture, pubsub.Message{Topic: m[0], Payload: []byte(m[1]), Peer: peer})
 			}
@@ -96,16 +95,17 @@ func TestAMalformedLineIsNamed(t *testing.T) {
 	for _, c := range []struct{ format, line, cause string }{
 		{"json", `t|p`, "bad JSON"},
 		{"json", `{"topic":"t",`, "one object a line"},
-		{"json", `[{"payload":"p"}]`, "a JSON array"},
-		{"json", `{"payload":"p"}{"payload":"q"}`, "more follows"},
+		{"json", `[{"payload":"p"}]`, "it is not an object"},
+		{"json", `{"payload":"p"}{"payload":"q"}`, "after top-level value"},
 		{"json", `{"topic":"t"}`, `no "payload"`},
 		{"json", `null`, `no "payload"`},
-		{"json", `{"topik":"t","payload":"p"}`, `unknown field "topik"`},
-		{"json", `{"payload":{"a":1}}`, `"payload" is a JSON object`},
+		{"json", `{"topik":"t","payload":"p"}`, `bad JSON: unknown key "topik"`},
+		{"json", `{"payload":{"a":1}}`, `"payload" is not a string`},
 		{"json", `{"payload":"p","payload_base64":"cA=="}`, "not both"},
 		{"json", `{"payload":"p","topic_base64":"!"}`, `"topic_base64": illegal base64`},
-		{"json", "{\"payload\":\"caf\xe9\"}", "not UTF-8"},
+		{"json", "{\"payload\":\"caf\xe9\"}", "invalid UTF-8"},
 		{"json", `{"payload":"\udce9"}`, "surrogate"},
+		{"json", `{"payload":"p","payload":"q"}`, "duplicate"},
 		{"hex", "t|707", "odd number"},
 		{"hex", "t|sunny", `"sunny" is not hexadecimal`},
 		{"hex", `a\q|70`, "bad escape"},

@@ -63,7 +63,7 @@ func server(c *cli.Context) error {
 		subscribers = 0
 	}
 	left := await.NewBell()
-	if s.Backlog = subscribers > 0 && !isLive(c); s.Backlog {
+	if s.Backlog = subscribers > 0 && !isLive(c) && !onNATS(urls); s.Backlog {
 		s.OnEvent = func(e pubsub.Event) {
 			if e.Kind == pubsub.Disconnected {
 				left.Ring()
@@ -93,7 +93,7 @@ func server(c *cli.Context) error {
 	var staying atomic.Bool
 	go func() {
 		for range left {
-			if err := waitFor(1); err != nil && !staying.Load() {
+			if err := waitFor(1); err != nil && !errors.Is(err, pubsub.ErrClosed) && !staying.Load() {
 				stop(err)
 				return
 			}

@@ -3,9 +3,11 @@ package main
 import (
 	"context"
 	"errors"
+	"os"
 	"slices"
 	"strconv"
 
+	natsgo "github.com/nats-io/nats.go"
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/urfave/cli/v2"
 
@@ -14,7 +16,8 @@ import (
 	"github.com/mangrove-sp/mangrove/internal/filter"
 	"github.com/mangrove-sp/mangrove/metrics"
 	"github.com/mangrove-sp/mangrove/pubsub"
-	"github.com/mangrove-sp/mangrove/pubsub/redis"
+	"github.com/mangrove-sp/mangrove/pubsub/nats"
+	_ "github.com/mangrove-sp/mangrove/pubsub/redis"
 )
 
 func urlFlag(usage string) cli.Flag {
@@ -58,6 +61,11 @@ func readSettings(c *cli.Context, urls ...string) (s settings, err error) {
 	if s.Link, err = command.Link(c, urls...); err != nil {
 		return s, err
 	}
+	if c.IsSet("start") {
+		if s.Start, err = parseStart(c.String("start")); err != nil {
+			return s, err
+		}
+	}
 	separator := c.String("separator")
 	if len(separator) > 1 {
 		if separator == `\0` {
@@ -85,20 +93,31 @@ func readSettings(c *cli.Context, urls ...string) (s settings, err error) {
 // isLive reports whether the feed goes on whoever listens.
 func isLive(c *cli.Context) bool { return c.Bool("drop") || c.Bool("retain") }
 
+// The switches of each side that only SP can honour.
+var (
+	publisherSwitches  = []string{"dial", "to-dial", "drop", "retain", "raw"}
+	subscriberSwitches = []string{"listen", "from-listen", "until-close", "raw"}
+)
+
 // forURLs picks the engine, and checks what can be known before opening.
-func (s settings) forURLs(c *cli.Context, urls []string, listen bool) (pubsub.Config, error) {
+func (s settings) forURLs(c *cli.Context, urls []string, listen bool, switches []string) (pubsub.Config, error) {
 	if !slices.ContainsFunc(urls, command.UsesTLS) {
 		s.TLS = nil // they are for a relay's other side
 	}
-	if slices.ContainsFunc(urls, address.IsRedis) {
-		if len(urls) > 1 {
-			return s.Config, command.Usagef("a Redis address can't be combined with others; use forward to bridge them")
+	if slices.ContainsFunc(urls, hasEngine) {
+		switch engine, given := address.Engine(urls[0]), slices.IndexFunc(switches, c.Bool); {
+		case len(urls) > 1:
+			return s.Config, command.Usagef("a Redis or NATS address can't be combined with others; use forward to bridge them")
+		case given >= 0:
+			return s.Config, command.Usagef("Redis and NATS can't honour --%s", switches[given])
+		case s.Store != "":
+			return s.Config, command.Usagef("subscribers on Redis or NATS can't read a store, so --store can't go with such an address to publish on")
+		case engine == address.Redis:
+			logging.Disable() // the engine reports what matters
+		case os.Getenv("NATS_CREDS") != "":
+			s.Engine = nats.Engine{Options: []natsgo.Option{natsgo.UserCredentials(os.Getenv("NATS_CREDS"))}}
 		}
-		if s.Store != "" {
-			return s.Config, command.Usagef("subscribers on Redis can't read a store, so --store can't go with a Redis address to publish on")
-		}
-		logging.Disable() // the engine reports what matters
-		s.Engine, s.Origins = redis.Engine{}, nil
+		s.Origins = nil
 		return s.Config, nil
 	}
 	for _, url := range urls {
@@ -109,10 +128,15 @@ func (s settings) forURLs(c *cli.Context, urls []string, listen bool) (pubsub.Co
 	return s.Config, nil
 }
 
+func hasEngine(url string) bool { return address.Engine(url) != "" }
+
+// onNATS reports whether a publisher's stream is kept by JetStream, which takes the place of a backlog and a store.
+func onNATS(urls []string) bool { return address.Engine(urls[0]) == address.NATS }
+
 // hasHost reports whether --all-addresses can apply to a URL.
 func hasHost(url string) bool {
 	addr, _ := address.Parse(url)
-	return addr.Host != "" && addr.Port != "0"
+	return addr.IsRemote()
 }
 
 // dialled returns the URLs that a command's flags make it dial.
@@ -139,7 +163,7 @@ type endpoints interface {
 // open makes a socket with these URLs. Only an engine's goes to the constructor.
 func open[S endpoints](c *cli.Context, role string, urls []string, listen bool, create func(url string) (S, error)) (S, error) {
 	engineURL := ""
-	if address.IsRedis(urls[0]) {
+	if hasEngine(urls[0]) {
 		engineURL, urls = urls[0], nil
 	}
 	s, err := create(engineURL)
@@ -169,11 +193,11 @@ func open[S endpoints](c *cli.Context, role string, urls []string, listen bool, 
 }
 
 func (s settings) openPublisher(c *cli.Context, urls []string, dial bool) (*pubsub.Publisher, error) {
-	s.Reverse, s.Drop, s.Retain = dial, c.Bool("drop"), c.Bool("retain")
-	if err := s.readStore(c); err != nil {
+	s.Drop, s.Retain = c.Bool("drop"), c.Bool("retain")
+	if err := s.readStore(c, onNATS(urls)); err != nil {
 		return nil, err
 	}
-	cfg, err := s.forURLs(c, urls, !dial)
+	cfg, err := s.forURLs(c, urls, !dial, publisherSwitches)
 	if err != nil {
 		return nil, err
 	}
@@ -181,8 +205,7 @@ func (s settings) openPublisher(c *cli.Context, urls []string, dial bool) (*pubs
 }
 
 func (s settings) openSubscriber(c *cli.Context, urls []string, listen bool) (*pubsub.Subscriber, error) {
-	s.Reverse = listen
-	cfg, err := s.forURLs(c, urls, listen)
+	cfg, err := s.forURLs(c, urls, listen, subscriberSwitches)
 	if err != nil {
 		return nil, err
 	}
@@ -193,7 +216,7 @@ func (s settings) openSubscriber(c *cli.Context, urls []string, listen bool) (*p
 
 // mentionWait says so on stderr if a publisher is slow to come.
 func mentionWait(ctx context.Context, sub *pubsub.Subscriber) {
-	if !address.IsRedis(sub.Addr()) { // any Redis client can publish, counted or not
+	if !hasEngine(sub.Addr()) { // any client of its server can publish, counted or not
 		go func() {
 			_ = command.Await(ctx, "a publisher on "+sub.Addr(), 0, func(ctx context.Context) error { return sub.WaitPublishers(ctx, 1) })
 		}()

@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"text/tabwriter"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/urfave/cli/v2"
 
+	"github.com/mangrove-sp/mangrove/internal/address"
 	"github.com/mangrove-sp/mangrove/internal/command"
 	"github.com/mangrove-sp/mangrove/internal/store"
 	"github.com/mangrove-sp/mangrove/internal/textio"
@@ -42,6 +44,8 @@ func inspect(c *cli.Context) error {
 	switch {
 	case c.NArg() != 1:
 		return command.Usagef("store takes one directory")
+	case strings.Contains(c.Args().First(), "://"):
+		return command.Usagef("store takes a directory, and %s is an address", address.Redact(c.Args().First()))
 	case c.IsSet("forget") && c.Bool("dump"):
 		return command.Usagef("give --dump or --forget, not both")
 	case c.IsSet("forget"):
@@ -66,9 +70,7 @@ func inspect(c *cli.Context) error {
 
 const stamp = "2006-01-02T15:04:05.000Z07:00"
 
-func messages(n int64) string {
-	return humanize.Comma(n) + " " + english.PluralWord(int(n), "message", "")
-}
+func messages(n int64) string { return english.Plural(int(n), "message", "") }
 
 func summarise(shelf *store.Shelf) error {
 	before, last := shelf.Span()

@@ -20,12 +20,13 @@ func storeFlags() []cli.Flag {
 	}
 }
 
-func (s *settings) readStore(c *cli.Context) error {
+func (s *settings) readStore(c *cli.Context, onNATS bool) error {
 	size, err := humanize.ParseBytes(c.String("store-size"))
 	switch s.Store = c.String("store"); {
-	case strings.HasPrefix(s.Store, "--"), s.Store == "" && (c.IsSet("store") || c.IsSet("store-size") || c.IsSet("store-age")):
-		return command.Usagef("--store needs a directory, and --store-size and --store-age need --store")
-	case s.Store == "":
+	case strings.HasPrefix(s.Store, "--"), s.Store == "" && (c.IsSet("store") || !onNATS && (c.IsSet("store-size") || c.IsSet("store-age"))):
+		return command.Usagef("--store needs a directory, and --store-size and --store-age need --store or a NATS address")
+	case s.Store == "" && !c.IsSet("store-size"):
+		s.StoreAge = c.Duration("store-age")
 		return nil
 	case err != nil || size < 4<<10 || size > 1<<62:
 		return command.Usagef("--store-size is %q; want at least 4KiB, such as 500MB or 10GiB", c.String("store-size"))
@@ -36,6 +37,10 @@ func (s *settings) readStore(c *cli.Context) error {
 	}
 	s.StoreBytes, s.StoreAge = int64(size), c.Duration("store-age")
 	return nil
+}
+
+func startFlag() cli.Flag {
+	return &cli.StringFlag{Name: "start", Usage: "`WHERE` to begin in a stored stream: oldest, a message's number, a time, or one ago such as -10m", DefaultText: "now"}
 }
 
 func parseStart(text string) (pubsub.Start, error) {

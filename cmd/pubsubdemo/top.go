@@ -61,13 +61,7 @@ func top(c *cli.Context) error {
 	m := newMeter()
 	var gaps command.Gaps
 	done := command.Background(func() error {
-		for {
-			err := sub.Scan(ctx, m.count)
-			if !errors.Is(err, pubsub.ErrGap) {
-				return err
-			}
-			gaps.Warn(err)
-		}
+		return gaps.Pass(func() error { return sub.Scan(ctx, m.count) })
 	})
 	show := func(all row, rows []row) string {
 		return plainLines(all, rows) + linkLines(linkRows(sub.Stats().Peers))

@@ -6,8 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/dustin/go-humanize/english"
-
 	"github.com/mangrove-sp/mangrove/internal/await"
 	"github.com/mangrove-sp/mangrove/internal/command"
 	"github.com/mangrove-sp/mangrove/internal/filter"
@@ -29,7 +27,7 @@ func mentionUnmatched(ctx context.Context, sub *pubsub.Subscriber, body filter.F
 		if topic == nil {
 			example = fmt.Sprintf("has no topic, and starts %.40q", payload)
 		}
-		command.Notef("--topic has filtered out everything so far (%s); the first %s", english.Plural(int(sub.Stats().Filtered), "message", ""), example)
+		command.Notef("--topic has filtered out everything so far (%s); the first %s", messages(sub.Stats().Filtered), example)
 	})
 	go func() {
 		for seen := false; await.Pause(ctx, patience/2) == nil; seen = filtered() {

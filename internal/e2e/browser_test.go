@@ -83,11 +83,12 @@ func TestBrowserLesson(t *testing.T) {
 	start(t, "13-browser %s", addr).Out.Await(t, "http://"+addr)
 	call := chromium(t, "http://"+addr)
 	evaluate := func(js string) string { return call("Runtime.evaluate", object{"expression": js}).Result.Value }
-	shows := func(text string) func() bool {
-		return func() bool { return strings.Contains(evaluate("document.body.innerText"), text) }
+	shows := func(text string, times int) func() bool {
+		return func() bool { return strings.Count(evaluate("document.body.innerText"), text) >= times }
 	}
-	Eventually(t, "the page shows markup as text", shows(`<img src=x onerror="alert(1)"> is <b>only</b> text`))
-	Eventually(t, "the feed is live", shows("tick 6"))
+	Eventually(t, "the page shows markup as text", shows(`<img src=x onerror="alert(1)"> is <b>only</b> text`, 1))
+	// The first is the retained one, whose number depends on how long the browser took to start.
+	Eventually(t, "the feed is live", shows("tick ", 6))
 	if found := evaluate(`String(document.querySelectorAll("img, b").length)`); found != "0" {
 		t.Errorf("the payloads made %s elements", found)
 	}

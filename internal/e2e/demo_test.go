@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	. "github.com/mangrove-sp/mangrove/internal/testkit"
+	"github.com/mangrove-sp/mangrove/internal/testkit/procstat"
 )
 
 func TestDemoTwiceAtOnce(t *testing.T) {
@@ -63,8 +64,8 @@ func slowDemo(t *testing.T) (demo *Process, children []int) {
 func allGone(t *testing.T, pids []int) {
 	for _, pid := range pids {
 		Eventually(t, "the child has exited", func() bool {
-			status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-			return err != nil || strings.Contains(string(status), "zombie")
+			state := procstat.State(pid)
+			return state == "" || state == "Z"
 		})
 	}
 }

@@ -30,7 +30,7 @@ func TestAStoppedSubscriberBesideAHealthyOne(t *testing.T) {
 		cfg := pubsub.Config{Link: LinkFor(t)}
 		cfg.TLS, err = pki.Load(bin)
 		OK(t, err)
-		cfg.StallTimeout, cfg.ResumeBytes = time.Second, 2<<20
+		cfg.StallTimeout, cfg.ResumeBytes = ample, 2<<20
 		pub, err := cfg.NewPublisher(Context(t), url)
 		OK(t, err)
 		defer pub.Close()
@@ -38,7 +38,7 @@ func TestAStoppedSubscriberBesideAHealthyOne(t *testing.T) {
 		topic := strings.Repeat("t", 1000)
 		OK(t, errors.Join(pub.WaitSubscribers(Context(t), 2), pub.Publish(Context(t), topic, []byte("0"))))
 		stopped.Out.Await(t, "|0")
-		OK(t, stopped.Process.Signal(syscall.SIGSTOP))
+		Freeze(t, stopped.Process)
 		for n, ctx := 1, Context(t); n < count; n++ {
 			OK(t, pub.Publish(ctx, topic, fmt.Append(nil, n)))
 			if waiting := pub.Stats().WaitingBytes; waiting > 8<<20 {
@@ -50,11 +50,30 @@ func TestAStoppedSubscriberBesideAHealthyOne(t *testing.T) {
 		}
 		healthy.Exits(t, 0)
 		sameLines(t, &healthy.Out, numbered(count, topic))
-		OK(t, stopped.Process.Signal(syscall.SIGCONT))
+		Thaw(t, stopped.Process)
 		stopped.Exits(t, 1)
 		Mentions(t, &stopped.Err, "messages may be missing")
 		sameLines(t, &stopped.Out, numbered(strings.Count(stopped.Out.String(), "\n"), topic))
 	})
+}
+
+func TestAClientThatLeavesDoesNotHurryTheServersClose(t *testing.T) {
+	t.Parallel()
+	url := URL(t, "tcp")
+	r, w := pipe(t)
+	server := startWith(t, r, nil, "pubsubdemo server --url %s --wait-subscribers 2", url)
+	late, quick := start(t, "pubsubdemo client --url %s --until-close --verbose", url), start(t, "pubsubdemo client --url %s --until-close", url)
+	late.Err.Await(t, "connected")
+	Freeze(t, late.Process)
+	OK(t, w.Close())
+	quick.Exits(t, 0)
+	time.Sleep(500 * time.Millisecond) // several times what a hurried close takes
+	if server.Process.Signal(syscall.Signal(0)) != nil {
+		t.Error("the server has left before a client had the end of its stream")
+	}
+	Thaw(t, late.Process)
+	late.Exits(t, 0)
+	server.Exits(t, 0)
 }
 
 func TestAKilledPublisherIsAGap(t *testing.T) {
@@ -74,7 +93,7 @@ func TestPublishersKilledInFullFlow(t *testing.T) {
 	Each(t, []string{"tcp", "ipc", "wss"}, func(t *testing.T, url string) {
 		config, err := pki.Load(bin)
 		OK(t, err)
-		sub, err := pubsub.Config{Link: pubsub.Link{TLS: config, Logger: Link().Logger}}.NewSubscriber(Context(t), url)
+		sub, err := pubsub.Config{TLS: config, Logger: Link().Logger}.NewSubscriber(Context(t), url)
 		OK(t, err)
 		defer sub.Close()
 		var server *Process

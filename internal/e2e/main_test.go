@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,9 +16,11 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/mangrove-sp/mangrove/internal/await"
 	. "github.com/mangrove-sp/mangrove/internal/testkit"
 	"github.com/mangrove-sp/mangrove/internal/testkit/loopback"
 	"github.com/mangrove-sp/mangrove/internal/testkit/pki"
@@ -26,10 +29,17 @@ import (
 	_ "github.com/mangrove-sp/mangrove/internal/command"
 	_ "github.com/mangrove-sp/mangrove/internal/spawn"
 	_ "github.com/mangrove-sp/mangrove/pair"
+	_ "github.com/mangrove-sp/mangrove/pipeline"
+	_ "github.com/mangrove-sp/mangrove/pubsub/nats"
 	_ "github.com/mangrove-sp/mangrove/pubsub/redis"
+	_ "github.com/mangrove-sp/mangrove/reqrep"
 )
 
 const root = "../.."
+
+// ample is for a timeout that must run out in a test, but only after a healthy process
+// has done its part, which a busy machine may hold up.
+const ample = 4 * time.Second
 
 // bin has the built programs, and the files of pki.Write.
 var bin string
@@ -136,9 +146,17 @@ func TestScripts(t *testing.T) {
 			env.Setenv("ADDR", loopback.FreeAddr())
 			env.Setenv("URL", "tcp://"+env.Getenv("ADDR"))
 			env.Setenv("CERTS", bin)
+			env.Setenv("AMPLE", ample.String())
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			// listens waits until a program in the background does, on ADDR.
+			"listens": func(ts *testscript.TestScript, _ bool, _ []string) {
+				ts.Check(await.Poll(Context(t), func() bool {
+					c, err := new(net.Dialer).DialContext(t.Context(), "tcp", ts.Getenv("ADDR"))
+					return err == nil && c.Close() == nil
+				}))
+			},
 			// exits STATUS PROGRAM ARG...
 			"exits": func(ts *testscript.TestScript, _ bool, args []string) {
 				if err := ts.Exec(args[1], args[2:]...); fmt.Sprint(err) != "exit status "+args[0] {

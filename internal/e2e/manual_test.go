@@ -105,7 +105,7 @@ func runREADME(t *testing.T, page string) {
 	for _, source := range blocks(t, page, "go") {
 		file := filepath.Join(t.TempDir(), "main.go")
 		OK(t, os.WriteFile(file, []byte(strings.ReplaceAll(source, "127.0.0.1:56565", addr)), 0o600))
-		Start(t, exec.CommandContext(t.Context(), "go", "build", "-C", root, "-o", file+".exe", file)).Exits(t, 0)
+		Start(t, exec.CommandContext(t.Context(), "go", "build", "-C", root, "-ldflags=-s -w", "-o", file+".exe", file)).Exits(t, 0)
 		programs = append(programs, Start(t, exec.CommandContext(t.Context(), file+".exe")))
 	}
 	programs[0].Exits(t, 0)
@@ -126,8 +126,8 @@ func TestLinksInTheManual(t *testing.T) {
 
 func TestLibraryUsersLinkOnlyWhatTheyImport(t *testing.T) {
 	t.Parallel()
-	list := Start(t, exec.CommandContext(t.Context(), "go", "list", "-C", root, "-deps", "./pubsub", "./pair", "./batch", "./workers", "./transport"))
+	list := Start(t, exec.CommandContext(t.Context(), "go", "list", "-C", root, "-deps", "./pubsub", "./pair", "./pipeline", "./reqrep", "./batch", "./workers", "./transport"))
 	list.Exits(t, 0)
 	matches(t, &list.Out, "mangos/v3$", 1)
-	matches(t, &list.Out, "redis|urfave|prometheus|^testing$", 0)
+	matches(t, &list.Out, "redis|nats|urfave|prometheus|^testing$", 0)
 }

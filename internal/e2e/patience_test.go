@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -88,13 +87,13 @@ func TestAStoppedPublisherIsNoticedAndResumes(t *testing.T) {
 		}
 		Write(t, log, []byte("t|before\n"))
 		next("before")
-		OK(t, server.Process.Signal(syscall.SIGSTOP))
+		Freeze(t, server.Process)
 		if _, err = sub.Recv(Context(t)); !errors.Is(err, pubsub.ErrGap) || len(sub.Stats().Peers) != 0 {
 			t.Fatalf("got %v; stats %+v", err, sub.Stats())
 		}
 		Mentions(t, err, "silent")
 		Write(t, log, []byte("t|after\n"))
-		OK(t, server.Process.Signal(syscall.SIGCONT))
+		Thaw(t, server.Process)
 		next("after")
 	})
 }
@@ -106,10 +105,10 @@ func TestALoneStoppedClientIsWaitedFor(t *testing.T) {
 		server := startWith(t, r, nil, "pubsubdemo server --url %s --verbose", url)
 		client := start(t, "pubsubdemo client --url %s --until-close", url)
 		server.Err.Await(t, "connected")
-		OK(t, client.Process.Signal(syscall.SIGSTOP))
+		Freeze(t, client.Process)
 		Go(t, func() error { _, err := io.WriteString(log, input); return errors.Join(err, log.Close()) })
 		server.Err.Await(t, "silent")
-		OK(t, client.Process.Signal(syscall.SIGCONT))
+		Thaw(t, client.Process)
 		server.Exits(t, 0)
 		client.Exits(t, 0)
 		sameLines(t, &client.Out, input)

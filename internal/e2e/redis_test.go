@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"io"
+	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -11,6 +12,7 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	. "github.com/mangrove-sp/mangrove/internal/testkit"
+	"github.com/mangrove-sp/mangrove/internal/testkit/loopback"
 )
 
 // redisWithCount starts a server, and returns a wait for a channel's number of subscribers.
@@ -32,22 +34,24 @@ func TestServerOnRedisHoldsItsInput(t *testing.T) {
 			input, timeout := numbered(4000, "n"), "0"
 			half := len(numbered(2000, "n"))
 			if name == "until its timeout" {
-				timeout = "1s"
+				timeout = ample.String() // it also bounds the first look for a subscriber
 			}
 			first := start(t, "pubsubdemo client --url %s --count 2000", url)
 			awaitCount("mangrove|subscribers", 1)
 			r, feed := pipe(t)
-			server := startWith(t, r, nil, "pubsubdemo server --url %s --timeout %s", url, timeout)
+			web := loopback.FreeAddr()
+			server := startWith(t, r, nil, "pubsubdemo server --url %s --timeout %s --metrics %s", url, timeout, web)
 			Write(t, feed, []byte(input[:half]))
 			first.Exits(t, 0)
 			sameLines(t, &first.Out, input[:half])
 			awaitCount("mangrove|subscribers", 0)
-			time.Sleep(50 * time.Millisecond) // the input pauses
+			awaitPage(t, web+"/metrics", http.StatusOK, `mangrove_sent_messages_total{socket="publisher"} 2000`)
+			time.Sleep(50 * time.Millisecond) // the input pauses, which for the server begins when it has Redis's answer
 			Write(t, feed, []byte(input[half:]))
 			OK(t, feed.Close())
 			if timeout != "0" {
 				server.Exits(t, 1)
-				Mentions(t, &server.Err, "timed out after 1s waiting for 1 subscriber")
+				Mentions(t, &server.Err, "timed out after "+timeout+" waiting for 1 subscriber")
 				return
 			}
 			server.Err.Await(t, "waiting for")

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -11,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"go.nanomsg.org/mangos/v3"
 
@@ -126,18 +128,21 @@ func TestASignalEndsTheWaitForAFlagsFile(t *testing.T) {
 func TestAServerSaysHowMuchOfAFileWasTaken(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct {
-		lines int
-		flags string
-	}{{100, "--timeout 1s"}, {1_000_000, "--timeout 1s"}, {1_000_000, ""}} {
-		url, input := URL(t, "tcp"), regularFile(t, numbered(c.lines, "t"))
-		client := start(t, "pubsubdemo client --url %s --count 10", url)
-		server := startWith(t, input, nil, "pubsubdemo server --url %s %s", url, c.flags)
-		if client.Exits(t, 0); c.flags == "" {
-			OK(t, server.Process.Signal(syscall.SIGTERM))
-		}
-		server.Exits(t, 1)
-		if Mentions(t, &server.Err, "only the first 10 messages"); strings.Contains(server.Err.String(), "after line") {
-			t.Errorf("it names a line that was not taken:\n%s", &server.Err)
-		}
+		lines   int
+		timeout time.Duration // it also bounds the wait for the first client
+	}{{100, ample}, {1_000_000, ample}, {1_000_000, 0}} {
+		t.Run(fmt.Sprint(c.lines, " ", c.timeout), func(t *testing.T) {
+			t.Parallel()
+			url, input := URL(t, "tcp"), regularFile(t, numbered(c.lines, "t"))
+			client := start(t, "pubsubdemo client --url %s --count 10", url)
+			server := startWith(t, input, nil, "pubsubdemo server --url %s --timeout %v", url, c.timeout)
+			if client.Exits(t, 0); c.timeout == 0 {
+				OK(t, server.Process.Signal(syscall.SIGTERM))
+			}
+			server.Exits(t, 1)
+			if Mentions(t, &server.Err, "only the first 10 messages"); strings.Contains(server.Err.String(), "after line") {
+				t.Errorf("it names a line that was not taken:\n%s", &server.Err)
+			}
+		})
 	}
 }
