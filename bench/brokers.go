@@ -22,18 +22,21 @@ import (
 	"github.com/mangrove-sp/mangrove/batch"
 	"github.com/mangrove-sp/mangrove/internal/command"
 	"github.com/mangrove-sp/mangrove/pubsub"
-	"github.com/mangrove-sp/mangrove/pubsub/redis"
+	_ "github.com/mangrove-sp/mangrove/pubsub/nats"
+	_ "github.com/mangrove-sp/mangrove/pubsub/redis"
 )
 
 func init() {
-	libs["nats"], libs["go-redis"], engines["redis"] = openNATS, openRedis, redis.Engine{}
-	libs["jetstream"] = openJetStream
+	libs["nats"], libs["go-redis"] = openNATS, openRedis
+	libs["jetstream"], libs["engine"] = openJetStream, openEngine
 	solos["go-redis"], solos["claps"] = bothEnds, claps
 }
 
 func openNATS(j *job, sending bool) (end, error) {
 	conn, err := nats.Connect(j.URL, nats.WriteBufferSize(256<<10))
-	if err != nil || sending {
+	if err == nil && j.Kind == "calls" {
+		return callOverNATS(conn, sending)
+	} else if err != nil || sending {
 		return end{send: conn.Publish, flush: conn.Flush}, err
 	}
 	checkers, done := make(chan *checker), make(chan error, 1)
@@ -55,18 +58,63 @@ func openNATS(j *job, sending bool) (end, error) {
 	}}, errors.Join(s.SetPendingLimits(-1, -1), conn.Flush())
 }
 
+func callOverNATS(conn *nats.Conn, serving bool) (end, error) {
+	const subject = "echo"
+	if serving {
+		_, err := conn.Subscribe(subject, func(m *nats.Msg) { _ = m.Respond(m.Data) }) // a caller misses its reply
+		return end{}, err
+	}
+	return end{newCaller: func() (caller, error) {
+		return func(payload []byte) ([]byte, error) {
+			m, err := conn.RequestWithContext(ctx, subject, payload)
+			if err != nil {
+				return nil, err
+			}
+			return m.Data, nil
+		}, nil
+	}}, nil
+}
+
+const streamName = "feed"
+
+// openEngine starts each run with no stream or, for API "existing", with one that has the defaults.
+func openEngine(j *job, sending bool) (end, error) {
+	if !sending {
+		conn, err := nats.Connect(j.URL)
+		if err != nil {
+			return end{}, err
+		}
+		js, err := jetstream.New(conn)
+		if err != nil {
+			return end{}, err
+		}
+		if _ = js.DeleteStream(ctx, streamName); j.API == "existing" { // the first run has none
+			if _, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: streamName, Subjects: []string{streamName + ".>"}}); err != nil {
+				return end{}, err
+			}
+		}
+	}
+	j.URL, j.API = j.URL+"/"+streamName, "Messages"
+	return openOurs(j, sending)
+}
+
 // openJetStream publishes without waiting, with up to Queue messages unconfirmed, into a
-// stream in files. An ordered consumer, which sends no acknowledgements, reads it.
+// stream in files. An ordered consumer, which sends no acknowledgements, reads it. API "ids" gives
+// each message the id that makes a retry safe.
 func openJetStream(j *job, sending bool) (end, error) {
-	const name = "feed"
+	const name = streamName
 	conn, err := nats.Connect(j.URL, nats.WriteBufferSize(256<<10))
 	if err != nil {
 		return end{}, err
 	}
 	js, err := jetstream.New(conn, jetstream.WithPublishAsyncMaxPending(j.Queue))
-	if err != nil || sending {
+	if sent := 0; err != nil || sending {
 		return end{send: func(topic string, payload []byte) error {
-			_, err := js.PublishAsync(topic, bytes.Clone(payload), jetstream.WithStallWait(time.Minute))
+			options := []jetstream.PublishOpt{jetstream.WithStallWait(time.Minute)}
+			if sent++; j.API == "ids" {
+				options = append(options, jetstream.WithMsgID(strconv.Itoa(sent)))
+			}
+			_, err := js.PublishAsync(name+"."+topic, bytes.Clone(payload), options...)
 			return err
 		}, flush: func() error {
 			<-js.PublishAsyncComplete()
@@ -74,7 +122,7 @@ func openJetStream(j *job, sending bool) (end, error) {
 		}}, err
 	}
 	_ = js.DeleteStream(ctx, name) // the first run has none
-	if _, err = js.CreateStream(ctx, jetstream.StreamConfig{Name: name, Subjects: []string{feedPrefix + ">"}}); err != nil {
+	if _, err = js.CreateStream(ctx, jetstream.StreamConfig{Name: name, Subjects: []string{name + ".>"}}); err != nil {
 		return end{}, err
 	}
 	consumer, err := js.OrderedConsumer(ctx, name, jetstream.OrderedConsumerConfig{})

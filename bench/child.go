@@ -21,12 +21,13 @@ import (
 
 // An end is one side of a link, in any library.
 type end struct {
-	send    func(topic string, payload []byte) error
-	batch   func([]pubsub.Message) error // if set, it takes the place of send
-	flush   func() error
-	receive func(*checker) error // until the checker returns an error
-	recv    func() ([]byte, error)
-	replays bool // it has published already
+	send      func(topic string, payload []byte) error
+	batch     func([]pubsub.Message) error // if set, it takes the place of send
+	flush     func() error
+	receive   func(*checker) error // until the checker returns an error
+	recv      func() ([]byte, error)
+	newCaller func() (caller, error)
+	replays   bool // it has published already
 }
 
 // libs open an end. A sending end is returned once its subscribers are there.
@@ -95,8 +96,12 @@ func sendAll(j *job) (result, error) {
 	var g errgroup.Group
 	for lane := range max(j.Publishers, 1) {
 		g.Go(func() error {
-			if j.Kind == "rtt" {
+			switch j.Kind {
+			case "rtt":
 				return echo(j, e)
+			case "calls": // the end serves by itself
+				_, err := io.Copy(io.Discard, os.Stdin)
+				return err
 			}
 			return e.publish(j, lane)
 		})
@@ -154,8 +159,11 @@ func receiveAll(j *job) (result, error) {
 	}
 	fmt.Println("ready")
 	spent, measure := spend(j.Count*len(ends)), drain
-	if j.Kind == "rtt" {
+	switch j.Kind {
+	case "rtt":
 		measure = timeRoundTrips
+	case "calls":
+		measure = timeCalls
 	}
 	r, err := measure(j, ends)
 	if err != nil {

@@ -15,7 +15,7 @@ import (
 // A job is one measurement, as both of its processes are told it.
 type job struct {
 	Lib   string // a key of libs or solos, or a C peer
-	Kind  string // "pubsub", "pair" or "rtt"
+	Kind  string // "pubsub", "pair", "rtt", "jobs" or "calls"
 	API   string // how our receiver takes messages
 	URL   string
 	Certs string // a folder, for TLS and for a store
@@ -32,7 +32,7 @@ type job struct {
 	Selective, AtSource bool   // each subscriber wants its own share of the topics, and gets Count messages
 	Bystanders          int    // further subscribers, which want nothing
 	Bandwidth           string // of a narrow link, as tc writes it
-	Publishers          int    // goroutines
+	Publishers, Callers int    // goroutines
 	Interval            time.Duration
 	Ballast             int           // bytes of live heap in the receiver
 	Procs               int           // GOMAXPROCS

@@ -76,7 +76,7 @@ func (l *lab) prepare(what string) error {
 	case "pubsubdemo", "pairdemo":
 		err = build("go", "build", "-C", "..", "-o", l.dir, "./cmd/"+what)
 	case "redis":
-		var server *loopback.Redis
+		var server *loopback.Server
 		if server, err = loopback.StartRedis(l.dir, "--client-output-buffer-limit", "pubsub 0 0 0"); err != nil {
 			err = missingError{fmt.Errorf("install redis-server: %w", err)}
 		} else {
@@ -91,17 +91,11 @@ func (l *lab) prepare(what string) error {
 	return err
 }
 
-// startNATS starts a server that never drops a slow subscriber.
+// startNATS starts a server that never drops a slow subscriber, and syncs as often as a store.
 func (l *lab) startNATS() error {
-	addr, config := loopback.FreeAddr(), filepath.Join(l.dir, "nats.conf")
-	err := os.WriteFile(config, fmt.Appendf(nil, "listen: %q\nmax_payload: 8MB\nmax_pending: 8GB\nwrite_deadline: \"1m\"\n"+
-		"jetstream {store_dir: %q, sync_interval: \"500ms\"}\n", addr, l.dir), 0o600)
-	server := exec.CommandContext(ctx, filepath.Join(l.dir, "nats"), "-c", config)
+	server, err := loopback.StartNATS(filepath.Join(l.dir, "nats"), l.dir, `sync_interval: "500ms"`, "max_payload: 8MB\nmax_pending: 8GB\nwrite_deadline: \"1m\"")
 	if err == nil {
-		err = startUntil(server, "Server is ready")
-	}
-	if err == nil {
-		l.brokers["nats"], l.stop = "nats://"+addr, append(l.stop, func() { kill(server) })
+		l.brokers["nats"], l.stop = server.URL(), append(l.stop, server.Stop)
 	}
 	return err
 }
@@ -223,7 +217,7 @@ func (l *lab) start(ctx context.Context, role string, j job) (*process, error) {
 	args := []string{self, "child", role, string(spec)}
 	if j.Lib == "zmq" || j.Lib == "nng" || j.Lib == "zenoh" {
 		args = []string{filepath.Join(l.dir, j.Lib), role, cmp.Or(map[bool]string{true: "selective"}[j.Selective], j.Kind), j.URL}
-		for _, n := range []int{j.Count, j.Size, j.Subscribers, j.Queue, j.Batch} {
+		for _, n := range []int{j.Count, j.Size, j.Subscribers, j.Queue, j.Batch, j.Callers} {
 			args = append(args, strconv.Itoa(n))
 		}
 		if plan := filepath.Join(l.dir, role+".plan"); j.Topics > 0 {

@@ -15,13 +15,11 @@ var ctx, _ = context.WithCancel(context.Background())
 // batchSize is for PublishBatch and RecvBatch.
 const batchSize = 128
 
-var engines = map[string]pubsub.Engine{}
-
 // config is the default, but for the certificate and a silent log.
 func (j *job) config() (pubsub.Config, error) {
 	tls, err := j.tls()
-	cfg := pubsub.Config{Link: pubsub.Link{TLS: tls, Logger: slog.New(slog.DiscardHandler)}}
-	cfg.Engine, cfg.PlainSP, cfg.ManualAck, cfg.FilterAtSource = engines[j.scheme()], j.Plain, j.ManualAck, j.AtSource
+	cfg := pubsub.Config{TLS: tls, Logger: slog.New(slog.DiscardHandler)}
+	cfg.PlainSP, cfg.ManualAck, cfg.FilterAtSource = j.Plain, j.ManualAck, j.AtSource
 	if cfg.Retain = j.Retain; j.Stored {
 		cfg.Store = j.store()
 	}
@@ -33,6 +31,10 @@ func openOurs(j *job, sending bool) (end, error) {
 	switch {
 	case err != nil:
 		return end{}, err
+	case j.Kind == "jobs":
+		return openPipeline(j, cfg.Link, sending)
+	case j.Kind == "calls":
+		return openReqRep(j, cfg.Link, sending)
 	case j.Kind != "pubsub":
 		return openPair(j, pair.Config{Link: cfg.Link}, sending)
 	case !sending:

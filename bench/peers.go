@@ -31,15 +31,15 @@ func (j *job) tls() (*tls.Config, error) {
 	return pki.Load(j.Certs)
 }
 
-// openMangos opens a stock socket. API "pipeline" picks push/pull or req/rep.
+// openMangos opens a stock socket.
 func openMangos(j *job, sending bool) (end, error) {
 	if j.Lib == "installed" {
 		transport.Install()
 	}
 	kinds := map[string][2]func() (mangos.Socket, error){
 		"pubsub": {sub.NewSocket, pub.NewSocket}, "pair": {pair.NewSocket, pair.NewSocket}, "rtt": {pair.NewSocket, pair.NewSocket},
-		"pairpipeline": {pull.NewSocket, push.NewSocket}, "rttpipeline": {req.NewSocket, rep.NewSocket},
-	}[j.Kind+j.API]
+		"jobs": {pull.NewSocket, push.NewSocket}, "calls": {req.NewSocket, rep.NewSocket},
+	}[j.Kind]
 	open := kinds[0]
 	if sending {
 		open = kinds[1]
@@ -82,6 +82,11 @@ func openMangos(j *job, sending bool) (end, error) {
 			}
 			return last.Body[bytes.IndexByte(last.Body, '|')+1:], nil
 		},
+	}
+	if j.Kind == "calls" {
+		if e, err = callOverMangos(j, sock, sending); err != nil {
+			return end{}, err
+		}
 	}
 	if !sending {
 		options[mangos.OptionDialAsynch], options[mangos.OptionReconnectTime] = true, 10*time.Millisecond

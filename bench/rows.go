@@ -108,7 +108,7 @@ func rate(name, title string, ours, peers []contender, targets ...target) row {
 var field = []string{"libzmq", "Zenoh", "nng", "NATS", "Redis", "mangos", "bare TCP"}
 
 func allRows() []row {
-	return slices.Concat(feedRows(), selectiveRows(), sizeRows(), transportRows(), restRows(), trackingRows(), storeRows(), delayRows(), engineRows(), commandRows(), untunedRows())
+	return slices.Concat(feedRows(), selectiveRows(), sizeRows(), transportRows(), restRows(), trackingRows(), storeRows(), delayRows(), taskRows(), engineRows(), commandRows(), untunedRows())
 }
 
 // pinned keeps a process's threads together, which matters where the cores share no cache.
@@ -173,8 +173,7 @@ func sizeRows() []row {
 }
 
 func transportRows() []row {
-	ipc, tls, ws, pipeline := feed("ipc", 1), feed("tls+tcp", 1), feed("ws", 1), work("pair", "tcp", 64, 1)
-	pipeline.API = "pipeline"
+	ipc, tls, ws, pipeline := feed("ipc", 1), feed("tls+tcp", 1), feed("ws", 1), work("jobs", "tcp", 64, 1)
 	overTCP := func(c contender) []contender {
 		return []contender{c, c.job.by("ours", c.name+", tcp", func(j *job) { j.URL = "tcp" })}
 	}
@@ -252,7 +251,7 @@ func delayRows() []row {
 	lone.Count, lone.Interval = 500, 2137*time.Microsecond // out of step with any timer
 	paced.Count, paced.Interval = 100_000, 10*time.Microsecond
 	reqRep, viaRedis := rtt, lone
-	reqRep.API, viaRedis.URL = "pipeline", "redis"
+	reqRep.Kind, reqRep.Callers, viaRedis.URL = "calls", 1, "redis"
 	delays := func(name, title string, ours, peers []contender, factor float64) row {
 		r := row{name: name, title: title, metrics: []string{"p50", "p99"}, contenders: slices.Concat(ours, peers)}
 		for i := range r.contenders {
@@ -298,6 +297,8 @@ func engineRows() (rows []row) {
 	viaRedis := feed("redis", 1)
 	rows = append(rows, rate("redis", "The Redis engine beside go-redis pipelined by hand, on the feed", viaRedis.ours("Messages"), viaRedis.peers("Redis"), atLeast("Messages", 0.95, "Redis")))
 
+	rows = append(rows, jetStreamRow("jetstream", "the feed", feed("nats", 1)), jetStreamRow("jetstream-16KiB", "16 KiB", work("pubsub", "nats", 16<<10, 1)))
+
 	for _, count := range []int{100, 1000, 100_000} {
 		j := work("pubsub", "redis", 64, 1)
 		j.Count, j.API = count, "Messages"
@@ -328,6 +329,17 @@ func engineRows() (rows []row) {
 				local.by("goroutines", "goroutines", func(j *job) { j.Count, j.Interval = 100_000, time.Second })),
 			targets: []target{{"workers", "", "MiB", 32}},
 		})
+}
+
+func jetStreamRow(name, title string, j job) row {
+	byHand := []contender{j.by("jetstream", "nats.go", nil), j.by("jetstream", "nats.go with ids", func(j *job) { j.API = "ids" })}
+	for i := range byHand {
+		byHand[i].tunings = [][2]int{{256}, {1024}, {4096}}
+	}
+	const existing = "Messages, without batches"
+	return rate(name, "The JetStream engine beside nats.go tuned by hand, on "+title,
+		[]contender{j.by("engine", "Messages", nil), j.by("engine", existing, func(j *job) { j.API = "existing" })}, byHand,
+		atLeast("Messages", 0.95, "nats.go"), atLeast("Messages", 0.95, "nats.go with ids"), atLeast(existing, 0.95, "nats.go with ids"))
 }
 
 func commandRows() []row {

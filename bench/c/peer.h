@@ -1,5 +1,5 @@
 // What the C peers share. Each is called as
-//   PEER send|receive pubsub|selective|pair|rtt URL COUNT SIZE SUBSCRIBERS QUEUE BATCH [PLAN]
+//   PEER send|receive pubsub|selective|pair|rtt|jobs|calls URL COUNT SIZE SUBSCRIBERS QUEUE BATCH CALLERS [PLAN]
 // and speaks to the benchmark as its Go children do. A plan has a cycle of
 // messages. Without one, each has SIZE bytes and no topic. Selective subscribers
 // share the topics out, and each gets COUNT messages.
@@ -12,7 +12,7 @@
 #define CYCLE (1 << 14)
 #define TOPICS 2048
 
-static int sending, pubsub, selective, rtt, feed, subscribers, queue, batch;
+static int sending, pubsub, selective, rtt, jobs, callers, feed, subscribers, queue, batch;
 static const char *url;
 static uint64_t count;
 static size_t size;
@@ -26,18 +26,20 @@ static void fail(const char *what) {
 }
 
 static void parse(int argc, char **argv) {
-	if (argc < 9) fail("want 8 or 9 arguments");
+	if (argc < 10) fail("want 9 or 10 arguments");
 	sending = !strcmp(argv[1], "send");
 	selective = !strcmp(argv[2], "selective");
 	pubsub = selective || !strcmp(argv[2], "pubsub");
 	rtt = !strcmp(argv[2], "rtt");
+	jobs = !strcmp(argv[2], "jobs");
 	url = argv[3];
 	count = strtoull(argv[4], NULL, 10);
 	size = strtoull(argv[5], NULL, 10);
 	subscribers = atoi(argv[6]);
 	queue = atoi(argv[7]);
 	batch = atoi(argv[8]);
-	FILE *plan = (feed = argc > 9) ? fopen(argv[9], "r") : NULL;
+	callers = atoi(argv[9]);
+	FILE *plan = (feed = argc > 10) ? fopen(argv[10], "r") : NULL;
 	for (int i = 0; i < CYCLE; i++) {
 		struct topic *topic = &topics[i % TOPICS];
 		sizes[i] = size;
@@ -88,8 +90,10 @@ static int ascending(const void *a, const void *b) {
 }
 
 static void report_times(double *seconds) {
+	double sum = 0;
+	for (uint64_t i = 0; i < count; i++) sum += seconds[i];
 	qsort(seconds, count, sizeof *seconds, ascending);
-	printf("{\"p50\":%f,\"p99\":%f}\n", seconds[count / 2] * 1e6, seconds[count * 99 / 100] * 1e6);
+	printf("{\"p50\":%f,\"p99\":%f,\"rate\":%f}\n", seconds[count / 2] * 1e6, seconds[count * 99 / 100] * 1e6, count * (callers ? callers : 1) / sum);
 }
 
 // A sender stays until the receiver is done and the benchmark closes stdin.

@@ -1,4 +1,5 @@
-// libzmq, lossless: XPUB with NODROP to SUB, or PAIR.
+// libzmq, lossless: XPUB with NODROP to SUB, PAIR, PUSH to PULL, or REQ to REP.
+// Several callers are one DEALER with so many calls under way, and their server is a DEALER too.
 #include <zmq.h>
 
 #include "peer.h"
@@ -27,8 +28,12 @@ static void *open_socket(void *context, int type) {
 	return socket;
 }
 
+static int type(int xpub_or_sub, int push_or_pull, int rep_or_req) {
+	return pubsub ? xpub_or_sub : jobs ? push_or_pull : callers > 1 ? ZMQ_DEALER : callers ? rep_or_req : ZMQ_PAIR;
+}
+
 static void send_all(void *context, char *payload) {
-	void *socket = open_socket(context, pubsub ? ZMQ_XPUB : ZMQ_PAIR);
+	void *socket = open_socket(context, type(ZMQ_XPUB, ZMQ_PUSH, ZMQ_REP));
 	if (pubsub) {
 		must(set(socket, ZMQ_XPUB_NODROP, 1));
 		must(set(socket, ZMQ_XPUB_VERBOSE, 1));
@@ -36,7 +41,7 @@ static void send_all(void *context, char *payload) {
 	must(zmq_bind(socket, url));
 	for (int i = 0; pubsub && i < (selective ? TOPICS : subscribers); i++) must(zmq_recv(socket, payload, 1, 0));
 	for (uint64_t i = 0; i < count * (selective ? subscribers : 1); i++) {
-		if (rtt) must(zmq_recv(socket, payload, size, 0));
+		if (rtt || callers) must(zmq_recv(socket, payload, size, 0));
 		must(zmq_send(socket, payload, compose(payload, i), 0));
 	}
 	linger();
@@ -44,13 +49,17 @@ static void send_all(void *context, char *payload) {
 
 static void time_round_trips(void *socket, char *payload) {
 	double *seconds = calloc(count, sizeof *seconds);
-	for (uint64_t i = 0; i < count; i++) {
-		stamp(payload, i);
-		double start = now();
-		must(zmq_send(socket, payload, size, 0));
+	for (uint64_t i = 0, sent = 0; i < count; i++) {
+		// The first goes alone, since it waits for the server to start.
+		for (; sent < count && sent < i + (i && callers ? callers : 1); sent++) {
+			stamp(payload, sent);
+			seconds[sent] = now();
+			must(zmq_send(socket, payload, size, 0));
+		}
 		check(payload, zmq_recv(socket, payload, size, 0), i);
-		seconds[i] = now() - start;
+		seconds[i] = now() - seconds[i];
 	}
+	seconds[0] = seconds[count - 1];
 	report_times(seconds);
 }
 
@@ -85,7 +94,7 @@ int main(int argc, char **argv) {
 	}
 	zmq_pollitem_t *items = calloc(subscribers, sizeof *items);
 	for (int s = 0; s < subscribers; s++) {
-		items[s] = (zmq_pollitem_t){.socket = open_socket(context, pubsub ? ZMQ_SUB : ZMQ_PAIR), .events = ZMQ_POLLIN};
+		items[s] = (zmq_pollitem_t){.socket = open_socket(context, type(ZMQ_SUB, ZMQ_PULL, ZMQ_REQ)), .events = ZMQ_POLLIN};
 		for (int t = s; selective && t < TOPICS; t += subscribers) {
 			compose(payload, t);
 			must(zmq_setsockopt(items[s].socket, ZMQ_SUBSCRIBE, payload, topics[t].length + 1));
@@ -94,7 +103,7 @@ int main(int argc, char **argv) {
 		must(zmq_connect(items[s].socket, url));
 	}
 	puts("ready");
-	if (rtt) time_round_trips(items[0].socket, payload);
+	if (rtt || callers) time_round_trips(items[0].socket, payload);
 	else receive_all(items);
 	return 0;
 }

@@ -1,7 +1,7 @@
 // Soak keeps a publisher busy with subscribers that come and go, and fails if a
 // message is missing or if its memory or descriptors grow. It needs Linux.
 //
-//	go run ./soak
+//	go run ./soak [-store]
 package main
 
 import (
@@ -21,6 +21,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/mangrove-sp/mangrove/internal/await"
 	"github.com/mangrove-sp/mangrove/internal/spawn"
 	"github.com/mangrove-sp/mangrove/internal/testkit/procstat"
 	"github.com/mangrove-sp/mangrove/pubsub"
@@ -29,10 +30,11 @@ import (
 var (
 	length      = flag.Duration("time", 5*time.Minute, "how long to run")
 	subscribers = flag.Int("subscribers", 1000, "how many are connected at a time")
+	stored      = flag.Bool("store", false, "publish through a store, to subscribers with names that stay away a while")
 	crowdOf     = flag.String("crowd", "", "be the process of subscribers, for this `URL`")
 
 	// One link that breaks fills ResumeBytes, which at its default would read as growth.
-	config = pubsub.Config{Link: pubsub.Link{ResumeBytes: 1 << 20, Logger: slog.New(slog.DiscardHandler)}}
+	config = pubsub.Config{ResumeBytes: 1 << 20, Logger: slog.New(slog.DiscardHandler)}
 )
 
 func main() {
@@ -87,6 +89,15 @@ func watch(ctx context.Context, name string, progress func() string) error {
 }
 
 func publisher() error {
+	config := config
+	if *stored {
+		dir, err := os.MkdirTemp("", "soak")
+		if err != nil {
+			return err
+		}
+		defer os.RemoveAll(dir)
+		config.Store, config.StoreBytes = dir, 32<<20 // the run fills it several times
+	}
 	pub, err := config.NewPublisher(context.Background(), "tcp://127.0.0.1:0")
 	if err != nil {
 		return err
@@ -122,10 +133,14 @@ func crowd() error {
 	ctx, stop := context.WithCancel(context.Background())
 	g, ctx := errgroup.WithContext(ctx)
 	var received atomic.Int64
-	for range *subscribers {
+	for i := range *subscribers {
 		g.Go(func() (err error) {
+			v := visitor{received: &received}
+			if *stored && i%2 == 0 {
+				v.name = fmt.Sprint("visitor-", i)
+			}
 			for err == nil && ctx.Err() == nil {
-				err = visit(ctx, &received)
+				err = v.visit(ctx)
 			}
 			return err
 		})
@@ -137,10 +152,22 @@ func crowd() error {
 	return errors.Join(err, g.Wait())
 }
 
+// A visitor with a name goes on where it has stopped, and so reads from the store.
+type visitor struct {
+	name     string
+	next     uint64
+	received *atomic.Int64
+}
+
 // visit subscribes for up to ten seconds, and checks the numbering.
-func visit(ctx context.Context, received *atomic.Int64) error {
+func (v *visitor) visit(ctx context.Context) error {
+	if v.name == "" {
+		v.next = 0
+	} else if await.Pause(ctx, rand.N(5*time.Second)) != nil {
+		return nil // the run is over
+	}
 	config := config
-	config.FilterAtSource = rand.N(2) == 0
+	config.Name, config.FilterAtSource = v.name, rand.N(2) == 0
 	sub, err := config.NewSubscriber(context.WithoutCancel(ctx), *crowdOf, "t", fmt.Sprint("unused.*.", rand.Int()))
 	if err != nil {
 		return err
@@ -148,14 +175,13 @@ func visit(ctx context.Context, received *atomic.Int64) error {
 	defer sub.Close()
 	ctx, cancel := context.WithTimeout(ctx, rand.N(10*time.Second))
 	defer cancel()
-	var next uint64
 	err = sub.Scan(ctx, func(_, payload []byte) error {
 		n := binary.BigEndian.Uint64(payload)
-		if next != 0 && n != next {
-			return fmt.Errorf("got message %d instead of %d", n, next)
+		if v.next != 0 && n != v.next {
+			return fmt.Errorf("got message %d instead of %d", n, v.next)
 		}
-		next = n + 1
-		received.Add(1)
+		v.next = n + 1
+		v.received.Add(1)
 		return nil
 	})
 	if errors.Is(err, ctx.Err()) {
