@@ -63,11 +63,15 @@ func (c *Conn) KeepAlive(interval time.Duration) {
 
 // SetBuffers sizes the kernel's buffers, which it otherwise grows by itself.
 func (c *Conn) SetBuffers(size int) {
+	if c.SetSendBuffer(size); c.tcp != nil {
+		_ = c.tcp.SetReadBuffer(size)
+	}
+}
+
+// SetSendBuffer sizes only the buffer for output.
+func (c *Conn) SetSendBuffer(size int) {
 	if sized, ok := c.Conn.(interface{ SetWriteBuffer(int) error }); ok {
 		_ = sized.SetWriteBuffer(size)
-	}
-	if c.tcp != nil {
-		_ = c.tcp.SetReadBuffer(size)
 	}
 }
 

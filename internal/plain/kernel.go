@@ -122,7 +122,7 @@ func (k *kernel) Close(cause error) {
 		// where the queue can't be measured, one would destroy an unknown amount.
 		reset := cause != nil
 		if reset && (k.ipc || !netconn.CanMeasureQueue) && !k.StopWriting() {
-			k.Kernel.SetBuffers(4 << 20)
+			k.Kernel.SetSendBuffer(4 << 20) // more room for input would draw in messages that nobody reads
 			reset = !k.BeginFrame()
 		}
 		_, undelivered := k.Progress()

@@ -11,21 +11,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mangrove-sp/mangrove/internal/netconn"
 	"github.com/mangrove-sp/mangrove/internal/stream"
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 // vanish makes the kernel ignore every packet for c, as a dead host does.
-func vanish(c net.Conn) error {
-	return must(c.(*net.TCPConn).SyscallConn()).Control(func(fd uintptr) {
+func vanish(c *net.TCPConn) error {
+	return must(c.SyscallConn()).Control(func(fd uintptr) {
 		drop := unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}
 		must(0, unix.SetsockoptSockFprog(int(fd), unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: 1, Filter: &drop}))
 	})
@@ -45,11 +37,7 @@ func TestAVanishedHost(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
-			ln := must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))
-			defer ln.Close()
-			ours := netconn.New(must(new(net.Dialer).DialContext(t.Context(), "tcp", ln.Addr().String())))
-			theirs := must(ln.Accept())
-			defer theirs.Close()
+			ours, theirs := connected(t)
 			ours.KeepAlive(time.Second)
 			line, patience := OverKernel(stream.New(ours, ours, stream.TCP, 100, nil), true, 64<<10), 3*vanishAfter
 			if c.vanishes {
