@@ -83,16 +83,19 @@ func TestSlowPlainSubscriberIsNeverCutOff(t *testing.T) {
 	}
 }
 
-// fill publishes until the publisher has been blocked for a while.
+// fill publishes until the publisher has been blocked for a while. Before a
+// subscriber's read-ahead has gone out, that is only a writer that was held up.
 func fill(t *testing.T, pub *pubsub.Publisher, blocked time.Duration) (accepted int) {
 	t.Helper()
-	for ; accepted < flood; accepted++ {
+	for patience := Context(t); accepted < flood; {
 		ctx, cancel := context.WithTimeout(t.Context(), blocked)
 		err := pub.Publish(ctx, "n", Payload(accepted, floodSize))
-		if cancel(); err != nil {
-			is(t, err, context.DeadlineExceeded)
+		if cancel(); err == nil {
+			accepted++
+		} else if is(t, err, context.DeadlineExceeded); pub.Stats().SentBytes > 1_000_000 {
 			return accepted
 		}
+		OK(t, patience.Err())
 	}
 	t.Fatal("the buffers are not bounded")
 	return 0

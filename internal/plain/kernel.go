@@ -101,10 +101,12 @@ func (k *kernel) Coarse() bool { return !netconn.CanMeasureQueue && !k.ipc && !k
 
 // Finish waits for the peer's acknowledgement or its close, because closing
 // with unread input would reset the link and destroy what is still on its way.
+// A peer that is quick to close can make our last words fail, and then only its
+// answer, which is still to be read, may show that it has everything.
 func (k *kernel) Finish() {
 	k.finishing.Store(true)
-	if k.CloseWrite() == nil && !k.ipc {
-		_ = await.Poll(k.Context(), func() bool { return netconn.CanMeasureQueue && k.Kernel.Queued() == 0 })
+	if err := k.CloseWrite(); !k.ipc && !errors.Is(err, errors.ErrUnsupported) {
+		_ = await.Poll(k.Context(), func() bool { return netconn.CanMeasureQueue && (err != nil || k.Kernel.Queued() == 0) })
 	}
 }
 
