@@ -59,7 +59,7 @@ type Link[P any] struct {
 	change  change // the reader's
 	vitals  vitals
 	credit  atomic.Int64 // as last given
-	arrived int64        // the reader's count of data bytes
+	arrived atomic.Int64 // bytes of data read, which the source gets a moment later
 	sawEnd  atomic.Bool
 	stopped atomic.Bool           // our Drain has been answered
 	bye     atomic.Pointer[frame] // to be sent next

@@ -30,10 +30,10 @@ func (l *Link[P]) Read() (wire.Run, error) {
 
 // admit books data against the credit.
 func (l *Link[P]) admit(size int) error {
-	if l.arrived >= l.credit.Load() {
+	if l.arrived.Load() >= l.credit.Load() {
 		return Violation("it sends without credit")
 	}
-	l.arrived += int64(size)
+	l.arrived.Add(int64(size))
 	l.soon()
 	return nil
 }
@@ -76,7 +76,8 @@ func (l *Link[P]) obey(run wire.Run) error {
 func (l *Link[P]) follow(f frame, buf *wire.Buffer) (err error) {
 	var g gap
 	a := l.Account
-	switch l.soon(); f.kind {
+	defer l.soon()
+	switch f.kind {
 	case kindStart:
 		if g, err = a.start(f.n[0], f.n[1], f.n[2], f.n[4] != 0); err == nil {
 			l.Source.Begin(a.at, f.n[3])

@@ -90,8 +90,9 @@ func (l *Link[P]) report(due int32) error {
 		Hungry: s.Hungry, SawEnd: l.sawEnd.Load(), Draining: s.Draining,
 	}
 	// The program takes messages without a word, so it is watched for as long as
-	// it has some, and ever more rarely while it takes none of this link's.
-	news, idle := r != l.last, s.Taken == s.Received || s.Done
+	// it has some, and ever more rarely while it takes none of this link's. Those that
+	// are still in the reader's hands count too, since nothing else may ask for their receipt.
+	news, idle := r != l.last, s.Taken == s.Received && s.Arrived == l.arrived.Load() || s.Done
 	if l.pause = min(2*l.pause, time.Second); news {
 		l.pause = receiptDelay
 	}
