@@ -45,6 +45,10 @@ type run struct {
 
 var epoch = time.Now()
 
+// tellWithin is how long a job waits for word of its start to be written. If the job
+// kills the process before that, it has used no attempt, and will kill one more.
+const tellWithin = time.Second
+
 func (t *task) isAlone() bool { return t.terms != nil && t.terms.care >= careAlone }
 
 func (a *Answerer) isIdle() bool {
@@ -81,7 +85,7 @@ func (a *Answerer) work(r *run) {
 	}()
 	for a.next(r) {
 		if r.tell {
-			ctx, cancel := context.WithTimeout(r.ctx, staleAfter*r.from.horizon)
+			ctx, cancel := context.WithTimeout(r.ctx, tellWithin)
 			_ = r.from.Flush(ctx) // the job runs anyway
 			cancel()
 		}
