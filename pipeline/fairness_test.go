@@ -44,13 +44,18 @@ func TestAWorkerThatHasRecoveredGetsItsJobsBack(t *testing.T) {
 // restartBroken lets one broken worker after another fail a job, and gives the last of them
 // the time to take its last attempt.
 func restartBroken(t *testing.T, cfg pipeline.Config, p *pipeline.Producer) {
-	for i := range cfg.Attempts {
-		w, stop := worker(t, cfg, p.Addr(), func(context.Context, pipeline.Job) error { return errBoom })
-		if i < cfg.Attempts-1 {
-			Eventually(t, "it has failed the job", func() bool { s := p.Stats().Peers; return s[len(s)-1].Lost > 0 && w.Stats().Received > 0 })
-			_ = stop()
-		}
+	for range cfg.Attempts - 1 {
+		var failed atomic.Bool
+		_, stop := worker(t, cfg, p.Addr(), func(ctx context.Context, _ pipeline.Job) error {
+			if failed.Swap(true) { // the job has come back before the worker is stopped
+				<-ctx.Done()
+			}
+			return errBoom
+		})
+		Eventually(t, "it has failed the job", func() bool { s := p.Stats().Peers; return s[len(s)-1].Lost > 0 && failed.Load() })
+		_ = stop()
 	}
+	worker(t, cfg, p.Addr(), func(context.Context, pipeline.Job) error { return errBoom })
 	time.Sleep(400 * time.Millisecond) // longer than any pause before the last attempt
 }
 

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/mangrove-sp/mangrove/internal/address"
+	"github.com/mangrove-sp/mangrove/internal/await"
 	. "github.com/mangrove-sp/mangrove/internal/testkit"
 	"github.com/mangrove-sp/mangrove/pubsub"
 	"github.com/mangrove-sp/mangrove/transport"
@@ -153,14 +154,18 @@ func TestRemoveGivesUpWhenItsContextEnds(t *testing.T) {
 	Both(t, []string{"tcp", "ipc"}, func(t *testing.T, url string) {
 		pub, sub := linked(t, config(t), url)
 		fill(t, pub, 100*time.Millisecond)
-		is(t, pub.Remove(Within(t, 50*time.Millisecond), url), context.DeadlineExceeded)
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		Go(t, func() error {
+			defer cancel()
+			return await.Poll(Context(t), func() bool { return pub.Addr() == "" })
+		})
+		is(t, pub.Remove(ctx, url), context.Canceled)
 		var err error
 		for err == nil {
 			err = nextError(t, sub)
 		}
-		if is(t, err, pubsub.ErrGap); pub.Addr() != "" {
-			t.Errorf("%s is still there", pub.Addr())
-		}
+		is(t, err, pubsub.ErrGap)
 	})
 }
 
