@@ -79,8 +79,10 @@ func newPipeStream(pipe mangos.ProtocolPipe, limit int) *pipeStream {
 			run := wire.NewRun(wire.Head + len(m.Body))
 			run.Add(wire.Prefix{}, m.Body)
 			m.Free()
-			_ = feed.Write(run) // if it fails, the pipe is closing too
-			run.Buf.Release()
+			err := feed.Write(run)
+			if run.Buf.Release(); err != nil {
+				return // the pipe is about to close, and its sender would count what is read as delivered
+			}
 		}
 	}()
 	return &pipeStream{End: ours, pipe: pipe}
