@@ -148,7 +148,7 @@ func (a *Answerer) tick() {
 			continue
 		case o.queue.at(0).id > o.markID:
 			o.markID, o.markAt = o.last, now
-		case now.Sub(o.markAt) >= staleAfter*o.horizon:
+		case now.Sub(o.markAt) >= staleAfter*o.horizon && !a.seeking: // a runner that is held up is still free
 			a.unhoard(o)
 		}
 		a.report(o, true)
