@@ -58,15 +58,20 @@ func receive(t *testing.T, sock *pair.Socket, n, end int) error {
 }
 
 // fill sends to a peer that doesn't read until nothing more fits, and returns how many
-// messages did. One Send that waits for d may only have met a goroutine that was held up.
+// messages did. A Send that waits for d may only have met a goroutine that was held up,
+// so the peer's read-ahead and the sender's own buffer must be seen to be full.
 func fill(t *testing.T, sock, peer *pair.Socket, d time.Duration, size func(n int) int) (sent int) {
 	t.Helper()
+	readAhead := int64(1_900_000)
+	if IsPlain(t) {
+		readAhead = 1_000_000
+	}
 	Eventually(t, "the buffers are full", func() bool {
 		before := sent
 		for sock.Send(Within(t, d), Payload(sent, size(sent))) == nil {
 			sent++
 		}
-		return sent == before && sock.Stats().Waiting > 0 && peer.Stats().ReceivedBytes > 1_000_000
+		return sent == before && sock.Stats().WaitingBytes > 500_000 && peer.Stats().ReceivedBytes > readAhead
 	})
 	return sent
 }

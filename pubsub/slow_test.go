@@ -83,7 +83,7 @@ func TestSlowPlainSubscriberIsNeverCutOff(t *testing.T) {
 	}
 }
 
-// fill publishes until the publisher has been blocked for a while. Before a
+// fill publishes until the publisher has been blocked for a while. Before half of a
 // subscriber's read-ahead has gone out, that is only a writer that was held up.
 func fill(t *testing.T, pub *pubsub.Publisher, blocked time.Duration) (accepted int) {
 	t.Helper()
@@ -92,7 +92,7 @@ func fill(t *testing.T, pub *pubsub.Publisher, blocked time.Duration) (accepted 
 		err := pub.Publish(ctx, "n", Payload(accepted, floodSize))
 		if cancel(); err == nil {
 			accepted++
-		} else if is(t, err, context.DeadlineExceeded); pub.Stats().SentBytes > 1_000_000 {
+		} else if is(t, err, context.DeadlineExceeded); pub.Stats().SentBytes > 500_000 {
 			return accepted
 		}
 		OK(t, patience.Err())

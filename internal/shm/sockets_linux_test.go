@@ -115,8 +115,8 @@ func TestAPeerThatScribblesIsDropped(t *testing.T) {
 			other, err := cfg.NewSubscriber(ctx, pub.Addrs()[1])
 			OK(t, errors.Join(err, pub.WaitSubscribers(ctx, 2)))
 			defer other.Close()
-			// One run, since the subscriber copies a small one that follows another out of reach.
-			OK(t, pub.PublishBatch(ctx, []pubsub.Message{{Topic: "n", Payload: []byte("first")}, {Topic: "n", Payload: []byte("second")}}))
+			OK(t, sub.Subscribe(ctx, "*")) // one that filters soon copies what waits out of the shared memory
+			OK(t, errors.Join(pub.Publish(ctx, "n", []byte("first")), pub.Publish(ctx, "n", []byte("second"))))
 			Eventually(t, "both have arrived", func() bool { return sub.Stats().Received == 2 })
 			shm.Scribble(scribble)
 			OK(t, pub.Publish(ctx, "n", []byte("third")))
