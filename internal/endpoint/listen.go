@@ -26,13 +26,14 @@ type listener struct {
 	budget *stream.Budget
 	toMux  *door[net.Conn] // the accepting goroutine's
 
-	mu        sync.Mutex // guards all below
-	url       string
-	peers     map[sitter]int // and their connections
-	pending   list.List      // of context.CancelCauseFunc, one a handshake, oldest first
-	mux       *http.ServeMux // set once a stock program has asked for it
-	listening bool
-	embedded  bool // a stock program serves this listener from its own HTTP server
+	mu         sync.Mutex // guards all below
+	url        string
+	peers      map[sitter]int // and their connections
+	pending    list.List      // of context.CancelCauseFunc, one a handshake, oldest first
+	lastInLine chan struct{}  // the newest plain seat's passed
+	mux        *http.ServeMux // set once a stock program has asked for it
+	listening  bool
+	embedded   bool // a stock program serves this listener from its own HTTP server
 }
 
 func newListener(e *endpoint) *listener {
@@ -166,10 +167,10 @@ func (l *listener) welcome(raw net.Conn) {
 			if l.ctx.Err() == nil && !errors.Is(err, errDeclined) && !errors.Is(err, track.ErrBye) {
 				l.owner.Failed(l.Address(), addr, false, err)
 			}
-			leave()
+			seat.inTurn(leave)
 			return
 		}
-		l.offer(newPipe(c, l.stock, leave))
+		seat.inTurn(func() { l.offer(newPipe(c, l.stock, leave)) })
 	}()
 }
 

@@ -12,6 +12,9 @@ type seat struct {
 	limit  int
 	plenty bool // there is a seat for every connection that is shaking hands, so a stock socket greets first, as it would on mangos's transports
 	sitter *sitter
+
+	before <-chan struct{} // is closed once all earlier plain connections have been passed on
+	passed chan struct{}   // and the same for this one, unless it is nil
 }
 
 // A sitter is a plain connection, or a tracked peer. That keeps its seat for a
@@ -21,7 +24,29 @@ type sitter struct {
 	token, stream track.ID
 }
 
-func (s *seat) take() error { return s.takeFor(sitter{plain: s}) }
+// take goes just before the greeting of a plain connection, and gives it a place in a line.
+// Once greeted, a sender can finish and come again, and only the order of the two links
+// keeps its messages in order.
+func (s *seat) take() error {
+	if err := s.takeFor(sitter{plain: s}); err != nil {
+		return err
+	}
+	s.l.mu.Lock()
+	defer s.l.mu.Unlock()
+	s.passed = make(chan struct{})
+	s.before, s.l.lastInLine = s.l.lastInLine, s.passed
+	return nil
+}
+
+// inTurn calls f after those before it in the line, if it has a place there.
+func (s *seat) inTurn(f func()) {
+	if s.before != nil {
+		<-s.before
+	}
+	if f(); s.passed != nil {
+		close(s.passed)
+	}
+}
 
 func (s *seat) takeTracked(h track.Hello) error {
 	return s.takeFor(sitter{token: h.Token, stream: h.Stream})
