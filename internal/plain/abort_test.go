@@ -2,6 +2,7 @@ package plain
 
 import (
 	"errors"
+	"io"
 	"net"
 	"os"
 	"testing"
@@ -29,14 +30,15 @@ func connected(t *testing.T) (ours *netconn.Conn, theirs *net.TCPConn) {
 	return ours, theirs
 }
 
-// heldUp is a connection whose writer does something else after each write.
+// heldUp is a connection whose writer does something else before and after each write.
 type heldUp struct {
 	net.Conn
-	meanwhile func()
+	before, after func()
 }
 
 func (c heldUp) Write(p []byte) (int, error) {
-	defer c.meanwhile()
+	c.before()
+	defer c.after()
 	return c.Conn.Write(p)
 }
 
@@ -48,12 +50,21 @@ func TestAnAbortDrawsNothingIn(t *testing.T) {
 	ours, theirs := connected(t)
 	must(0, theirs.SetWriteBuffer(buffer))
 	var err error
-	flood := heldUp{ours, func() {
+	flood := heldUp{ours, func() {}, func() {
 		must(0, theirs.SetWriteDeadline(time.Now().Add(200*time.Millisecond)))
 		_, err = theirs.Write(make([]byte, 32*buffer))
 	}}
 	OverKernel(stream.New(ours, flood, stream.TCP, 100, nil), true, buffer).Abort()
 	if !errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Errorf("the peer's write ended with %v, although nobody reads", err)
+	}
+}
+
+func TestAnAbortShowsOnIPCHoweverLate(t *testing.T) {
+	ours, theirs := connected(t)
+	late := heldUp{ours, func() { time.Sleep(100 * time.Millisecond) }, func() {}}
+	OverKernel(stream.New(ours, late, stream.IPC, 100, nil), true, 0).Abort()
+	if got, err := io.ReadAll(theirs); len(got) != 1 || err != nil {
+		t.Errorf("the peer has read %q, %v, and not the start of a frame", got, err)
 	}
 }

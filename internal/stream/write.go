@@ -112,9 +112,10 @@ func (c *Conn) StopWriting() (insideFrame bool) {
 }
 
 // BeginFrame writes the first byte of a frame that will never be finished, after
-// StopWriting. It hardly waits, and reports whether it could.
+// StopWriting. It reports whether it could. There is room as a rule, and the deadline
+// is long enough not to pass merely because the goroutine is held up.
 func (c *Conn) BeginFrame() bool {
-	_ = c.Kernel.SetWriteDeadline(time.Now().Add(20 * time.Millisecond))
+	_ = c.Kernel.SetWriteDeadline(time.Now().Add(time.Second))
 	_, err := c.bytes.Write([]byte{wire.IPCMark})
 	return err == nil
 }
