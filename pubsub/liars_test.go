@@ -71,6 +71,7 @@ func TestAPlaceResumesOnlyWithItsTokenAndCertificate(t *testing.T) {
 	cfg.TLS.ClientCAs = Authority().Pool
 	pub := publisher(t, cfg, URL(t, "tls+tcp"))
 	startOf := func(owner string, token byte) uint64 {
+		Eventually(t, "the last link has ended", func() bool { return pub.Stats().Endpoints[0].Links == 0 })
 		c := tls.Client(Connect(t, pub.Addr()), &tls.Config{
 			RootCAs: Authority().Pool, ServerName: "localhost", Certificates: []tls.Certificate{Authority().Issue(owner)},
 		})

@@ -112,6 +112,7 @@ func TestTheSameMessagesComeWhoeverFilters(t *testing.T) {
 			for _, sub := range subs {
 				OK(t, sub.WaitPublishers(Context(t), 1))
 			}
+			OK(t, pub.WaitSubscribers(Context(t), len(subs))) // a plain one can't know that it has been counted
 			publish(t, pub, "end", "")
 			patterns, all := map[string]bool{}, []pubsub.Message(nil)
 			wanted := func(messages []pubsub.Message) (want []string) {

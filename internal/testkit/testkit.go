@@ -66,7 +66,10 @@ func Eventually(t testing.TB, what string, holds func() bool) {
 func Go(t testing.TB, f func() error) (wait func()) {
 	t.Helper()
 	done := make(chan error, 1)
-	go func() { done <- f() }()
+	go func() {
+		defer close(done) // f may end by t.Fatal
+		done <- f()
+	}()
 	wait = sync.OnceFunc(func() {
 		if err := <-done; err != nil {
 			t.Error(err)
