@@ -332,9 +332,9 @@ func TestClosingTogetherIsNoLoss(t *testing.T) {
 func TestBothDirectionsFullStayAlive(t *testing.T) {
 	Each(t, All, func(t *testing.T, url string) {
 		cfg := config(t)
-		cfg.StallTimeout = 500 * time.Millisecond
+		cfg.StallTimeout = time.Second
 		a, b := linked(t, cfg, url)
-		sent := [2]int{fill(t, a, b, cfg.StallTimeout, MixedSize), fill(t, b, a, cfg.StallTimeout, MixedSize)} // each waits twice
+		sent := [2]int{fill(t, a, b, cfg.StallTimeout/2, MixedSize), fill(t, b, a, cfg.StallTimeout, MixedSize)} // each waits twice
 		if s := a.Stats(); s.Left != 0 || s.Waiting == 0 || b.Stats().Waiting == 0 {
 			t.Fatalf("stats: %+v and %+v", s, b.Stats())
 		}

@@ -102,10 +102,8 @@ func TestBacklogWaitsForEachNextSubscriber(t *testing.T) {
 		next := 0
 		for range 2 {
 			first := next
-			for pub.Publish(Within(t, 200*time.Millisecond), "n", Payload(next, 1000)) == nil {
-				next++
-			}
-			if s := pub.Stats(); s.Waiting != int64(next-first) || s.WaitingBytes < 32<<10 || s.WaitingBytes > 96<<10 {
+			next = fillTo(t, pub, next, 100*time.Millisecond, func(s pubsub.Stats) bool { return s.WaitingBytes >= 32<<10 })
+			if s := pub.Stats(); s.Waiting != int64(next-first) || s.WaitingBytes > 96<<10 {
 				t.Fatalf("after %d messages: %+v", next-first, s)
 			}
 			sub := subscriber(t, cfg, url)

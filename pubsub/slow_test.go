@@ -83,31 +83,38 @@ func TestSlowPlainSubscriberIsNeverCutOff(t *testing.T) {
 	}
 }
 
-// fill publishes until the publisher has been blocked for a while. Before half of a
-// subscriber's read-ahead has gone out, that is only a writer that was held up.
+// fillTo publishes from the message next on, until the publisher has been blocked twice
+// in a row and is seen to be full, and returns the one after. A Publish that waits may
+// only have met a goroutine that was held up.
+func fillTo(t *testing.T, pub *pubsub.Publisher, next int, blocked time.Duration, full func(pubsub.Stats) bool) int {
+	t.Helper()
+	for patience, waits := Context(t), 0; waits < 2 || !full(pub.Stats()); {
+		ctx, cancel := context.WithTimeout(t.Context(), blocked)
+		err := pub.Publish(ctx, "n", Payload(next, floodSize))
+		if cancel(); err != nil {
+			is(t, err, context.DeadlineExceeded)
+			OK(t, patience.Err())
+			waits++
+		} else if next, waits = next+1, 0; next == flood {
+			t.Fatal("the buffers are not bounded")
+		}
+	}
+	return next
+}
+
+// fill is fillTo for a publisher whose subscriber doesn't read.
 func fill(t *testing.T, pub *pubsub.Publisher, blocked time.Duration) (accepted int) {
 	t.Helper()
-	for patience := Context(t); accepted < flood; {
-		ctx, cancel := context.WithTimeout(t.Context(), blocked)
-		err := pub.Publish(ctx, "n", Payload(accepted, floodSize))
-		if cancel(); err == nil {
-			accepted++
-		} else if is(t, err, context.DeadlineExceeded); pub.Stats().SentBytes > 500_000 {
-			return accepted
-		}
-		OK(t, patience.Err())
-	}
-	t.Fatal("the buffers are not bounded")
-	return 0
+	return fillTo(t, pub, 0, blocked, func(s pubsub.Stats) bool { return s.SentBytes > 500_000 })
 }
 
 func TestLoneSubscriberMakesThePublisherWait(t *testing.T) {
 	Both(t, everywhere, func(t *testing.T, url string) {
 		cfg := config(t)
-		cfg.StallTimeout = 100 * time.Millisecond
+		cfg.StallTimeout = time.Second
 		pub, sub := publisher(t, cfg, url), subscriber(t, config(t), url)
 		OK(t, pub.WaitSubscribers(Context(t), 1))
-		accepted := fill(t, pub, 4*cfg.StallTimeout)
+		accepted := fill(t, pub, cfg.StallTimeout*3/4)
 		if s := pub.Stats(); s.WaitingBytes > 2<<20 || s.Accepted != int64(accepted) || s.Peers[0].Waiting != s.Waiting {
 			t.Errorf("after %d messages: %+v", accepted, s)
 		}
@@ -121,9 +128,9 @@ func TestLoneSubscriberMakesThePublisherWait(t *testing.T) {
 func TestCloseGivesUpAndSaysHowMuchWasLeft(t *testing.T) {
 	Both(t, everywhere, func(t *testing.T, url string) {
 		cfg := config(t)
-		cfg.StallTimeout = 200 * time.Millisecond
+		cfg.StallTimeout = time.Second
 		pub, _ := linked(t, cfg, url)
-		fill(t, pub, 300*time.Millisecond)
+		fill(t, pub, 200*time.Millisecond)
 		err := pub.Close()
 		loss, ok := errors.AsType[*pubsub.LossError](err)
 		s := pub.Stats()

@@ -1,7 +1,6 @@
 package pubsub_test
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -202,12 +201,7 @@ func TestAStoredBacklogLosesNothingAtItsBound(t *testing.T) {
 		sent := 0
 		for range 2 { // the second finds it full
 			pub := publisher(t, cfg, url)
-			var err error
-			for ; err == nil; sent++ {
-				err = pub.Publish(Within(t, 200*time.Millisecond), "n", Payload(sent, 1000))
-			}
-			is(t, err, context.DeadlineExceeded)
-			sent--
+			sent = fillTo(t, pub, sent, 100*time.Millisecond, func(s pubsub.Stats) bool { return s.WaitingBytes >= cfg.StoreBytes })
 			OK(t, errors.Join(pub.Flush(Context(t)), pub.Close()))
 			if size := shelf(t, cfg).BytesAfter(0); size < cfg.StoreBytes || size > cfg.StoreBytes*3/2 || pub.Stats().Waiting != int64(sent) {
 				t.Fatalf("it has %d bytes: %+v", size, pub.Stats())
