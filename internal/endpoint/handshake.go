@@ -14,6 +14,7 @@ import (
 
 	"go.nanomsg.org/mangos/v3"
 
+	"github.com/mangrove-sp/mangrove/internal/await"
 	"github.com/mangrove-sp/mangrove/internal/netconn"
 	"github.com/mangrove-sp/mangrove/internal/shm"
 	"github.com/mangrove-sp/mangrove/internal/stream"
@@ -52,7 +53,7 @@ func (e *endpoint) shake(ctx context.Context, raw net.Conn, s Settings, seat *se
 	hangUp := sync.OnceFunc(func() { _ = raw.Close() }) // a second caller waits until the descriptor is gone
 	stop := context.AfterFunc(ctx, func() {
 		_ = raw.SetReadDeadline(netconn.LongAgo)
-		time.AfterFunc(withdrawWithin, hangUp)
+		time.AfterFunc(await.LastWord, hangUp)
 	})
 	err := h.negotiate()
 	if !stop() {
@@ -70,8 +71,6 @@ func (e *endpoint) shake(ctx context.Context, raw net.Conn, s Settings, seat *se
 	}
 	return new(h.Arrival), nil // a copy, so that the rest can be collected
 }
-
-const withdrawWithin = 100 * time.Millisecond
 
 // withdraw says goodbye if the socket's closing has ended a dialler's handshake.
 func (e *endpoint) withdraw(a *Arrival) {

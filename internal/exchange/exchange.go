@@ -151,14 +151,11 @@ func (c *core[L]) put(base *lane, payload []byte, lone bool) {
 	}
 }
 
-// lastWord is how long a socket that closes in a hurry gives its last messages.
-const lastWord = 100 * time.Millisecond
-
 // release closes the socket. Whatever that loses, the peers see as unfinished.
 func (c *core[L]) release(ctx context.Context) {
 	later, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(lastWord, cancel) })()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(await.LastWord, cancel) })()
 	_ = c.socket.Shutdown(later) // lanes report nothing there
 	c.mu.Lock()
 	for !c.drained {

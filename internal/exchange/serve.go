@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/mangrove-sp/mangrove/internal/await"
 	"github.com/mangrove-sp/mangrove/internal/outbox"
 	"github.com/mangrove-sp/mangrove/internal/socket"
 )
@@ -119,7 +120,7 @@ func (a *Answerer) stop(ctx context.Context) error {
 			cancel()
 		}
 	}
-	a.lingerWhile(lastWord, func() bool { return a.busy > 0 })
+	a.lingerWhile(await.LastWord, func() bool { return a.busy > 0 })
 	a.lingerWhile(time.Second, a.hasKeptLane)
 	return cause
 }

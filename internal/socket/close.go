@@ -9,12 +9,13 @@ import (
 	"slices"
 	"time"
 
+	"github.com/mangrove-sp/mangrove/internal/await"
 	"github.com/mangrove-sp/mangrove/internal/outbox"
 	"github.com/mangrove-sp/mangrove/transport"
 )
 
-// A tracked peer gets the first of these to answer a goodbye, or in a hurry the second.
-const byeWithin, byeInAHurry = time.Second, 100 * time.Millisecond
+// byeWithin is how long a tracked peer gets to answer a goodbye, unless there is a hurry.
+const byeWithin = time.Second
 
 // Closing reports whether Close has begun.
 func (s *Socket) Closing() bool {
@@ -111,7 +112,7 @@ func (s *Socket) stopAttaching() []*link {
 func (s *Socket) sayBye(ctx context.Context, links []*link, final int64) {
 	within := byeWithin
 	if ctx.Err() != nil {
-		within = byeInAHurry
+		within = await.LastWord
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), within)
 	defer cancel()

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/mangrove-sp/mangrove/internal/await"
 	"github.com/mangrove-sp/mangrove/internal/netconn"
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
@@ -112,10 +113,9 @@ func (c *Conn) StopWriting() (insideFrame bool) {
 }
 
 // BeginFrame writes the first byte of a frame that will never be finished, after
-// StopWriting. It reports whether it could. There is room as a rule, and the deadline
-// is long enough not to pass merely because the goroutine is held up.
+// StopWriting. It reports whether it could.
 func (c *Conn) BeginFrame() bool {
-	_ = c.Kernel.SetWriteDeadline(time.Now().Add(time.Second))
+	_ = c.Kernel.SetWriteDeadline(time.Now().Add(await.LastWord))
 	_, err := c.bytes.Write([]byte{wire.IPCMark})
 	return err == nil
 }

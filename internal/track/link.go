@@ -88,9 +88,6 @@ func (l *Link[P]) Connect() {
 	}
 }
 
-// answerWithin bounds the writing of a goodbye that answers the peer's.
-const answerWithin = 100 * time.Millisecond
-
 // Run serves the link, and returns why it ended.
 func (l *Link[P]) Run() (cause error) {
 	ended, written := make(chan struct{}), make(chan struct{})
@@ -109,7 +106,7 @@ func (l *Link[P]) Run() (cause error) {
 		}
 	}
 	refusing := l.bye.Load() != nil && l.bye.Load().kind == kindRefuse
-	if within := answerWithin; errors.Is(cause, ErrBye) || refusing {
+	if within := await.LastWord; errors.Is(cause, ErrBye) || refusing {
 		if l.Bye(0); refusing { // the peer has no other way to learn why
 			within = l.Patience
 		}

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/gobwas/ws"
+
+	"github.com/mangrove-sp/mangrove/internal/await"
 )
 
 // obey answers a control frame. A close frame ends the stream.
@@ -58,7 +60,7 @@ func (w *Conn) close(code ws.StatusCode) error {
 
 // closeSoon is the reader's last word, for which it hardly waits.
 func (w *Conn) closeSoon(code ws.StatusCode) {
-	_ = w.conn.SetWriteDeadline(time.Now().Add(100 * time.Millisecond))
+	_ = w.conn.SetWriteDeadline(time.Now().Add(await.LastWord))
 	_ = w.close(code)
 }
 
