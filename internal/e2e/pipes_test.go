@@ -81,7 +81,8 @@ func TestDiallingServerHoldsItsInputWhileTheCollectorIsAway(t *testing.T) {
 		collector := start(t, "pubsubdemo client --url %s --listen --count 1000", url)
 		collector.Exits(t, 0)
 		sameLines(t, &collector.Out, lines)
-		Eventually(t, "the server has noticed", func() bool { return strings.Count(server.Err.String(), "disconnected") == round })
+		// It may have dialled the collector once more while that was ending.
+		Eventually(t, "the server has noticed", func() bool { return strings.Count(server.Err.String(), "disconnected") >= round })
 	}
 	server.Err.Await(t, "waiting for 1 subscriber")
 
