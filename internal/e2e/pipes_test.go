@@ -209,7 +209,7 @@ func TestStreamBothWays(t *testing.T) {
 	for i, role := range []string{"server", "client"} {
 		input := io.MultiReader(noise(byte(i), size), hook(func() {
 			<-started
-			if peak := procstat.PeakMemory(nodes[i].Process.Pid); peak > 64<<20 {
+			if peak := procstat.PeakMemory(nodes[i].Process.Pid); peak > size {
 				t.Errorf("the %s took %d MiB", role, peak>>20)
 			}
 		}))
