@@ -79,10 +79,23 @@ func (s *Socket) awaitAnswer(x *Session, until time.Time) {
 	})
 }
 
+// stopped hears a tracked sender's answer to Drain. Giving back can end the stream, so
+// it happens under the lock, and nobody can then ask for the sequel before it is known.
+func (s *Socket) stopped(x *Session, seq int64, sequel track.Sequel) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	x.source.GiveBack(seq)
+	s.noteEnd(x, sequel)
+}
+
 // ended hears that a tracked sender has no more for this socket.
 func (s *Socket) ended(x *Session, sequel track.Sequel) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.noteEnd(x, sequel)
+}
+
+func (s *Socket) noteEnd(x *Session, sequel track.Sequel) {
 	if s.draining {
 		sequel = max(sequel, s.sequel)
 	}

@@ -271,6 +271,7 @@ func (s *Socket) connect(l *link, x *Session) {
 		return s.gap(x, missed, cause)
 	}
 	t.OnEnd = func(sequel track.Sequel) { s.ended(x, sequel) }
+	t.OnStop = func(seq int64, sequel track.Sequel) { s.stopped(x, seq, sequel) }
 	if l.kernel != nil {
 		t.Heard, t.OnSilence = l.kernel.Heard, func() {
 			if s.out != nil && !s.cfg.Drop && !s.isPair() {

@@ -54,6 +54,7 @@ type Link[P any] struct {
 	View    *View[P]                              // a subscriber's
 	Gap     func(missed int64, cause error) error // makes what receivers get
 	OnEnd   func(Sequel)                          // the sender has no more for us
+	OnStop  func(seq int64, sequel Sequel)        // the same after a Drain; it gives back all that follows seq
 
 	join    Join
 	change  change // the reader's

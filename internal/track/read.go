@@ -103,16 +103,14 @@ func (l *Link[P]) follow(f frame, buf *wire.Buffer) (err error) {
 		if a.Lane != 0 {
 			return Violation("it stops a lane, which never drains")
 		}
-		l.Source.GiveBack(f.n[0])
-		l.stopped.Store(true)
-		switch offered := f.n[1] != 0; {
-		case a.Ended:
-			l.OnEnd(Complete)
-		case offered:
-			l.OnEnd(Continued)
-		default:
-			l.OnEnd(Forfeited)
+		sequel := Forfeited
+		if offered := f.n[1] != 0; a.Ended {
+			sequel = Complete
+		} else if offered {
+			sequel = Continued
 		}
+		l.OnStop(f.n[0], sequel)
+		l.stopped.Store(true)
 		l.want(dueAlways)
 	case kindEnd:
 		a.Ended = true
