@@ -204,11 +204,19 @@ func TestAFailedJobPauses(t *testing.T) {
 	}
 }
 
+// A near one would win every race, and a distant one is allowed to keep jobs waiting at the worker.
 func TestProducersTakeTurnsHoweverFar(t *testing.T) {
 	t.Parallel()
-	cfg := config(t)
-	cfg.Workers = 1
-	near, far := producer(t, cfg, URL(t, "inproc")), producer(t, cfg, URL(t, "tcp"))
+	for _, roundTrip := range []time.Duration{0, 300 * time.Millisecond} {
+		t.Run(roundTrip.String(), func(t *testing.T) { takeTurns(t, roundTrip) })
+	}
+}
+
+func takeTurns(t *testing.T, roundTrip time.Duration) {
+	t.Parallel()
+	cfg, distant := config(t), config(t)
+	cfg.Workers, distant.Accept = 1, func(*pipeline.Peer) error { time.Sleep(roundTrip); return nil } // the handshake measures it
+	near, far := producer(t, cfg, URL(t, "inproc")), producer(t, distant, URL(t, "tcp"))
 	var turns [2]atomic.Int32
 	sent, most := make(chan struct{}), new(atomic.Int32)
 	w, _ := worker(t, cfg, near.Addr(), func(ctx context.Context, job pipeline.Job) error {

@@ -126,6 +126,7 @@ func (a *Answerer) next(r *run) bool {
 		a.seeking = false
 	} else {
 		a.finish(r)
+		a.reopen() // first, or one that always has a task waiting would keep the others out
 	}
 	if a.serve.Err() != nil {
 		a.leave()
@@ -135,11 +136,8 @@ func (a *Answerer) next(r *run) bool {
 		a.take(o, r)
 		a.report(o, r.tell)
 	}
-	if before != nil {
-		if before != o {
-			a.report(before, false)
-		}
-		a.reopen()
+	if before != nil && before != o {
+		a.report(before, false)
 	}
 	if a.staff(); a.closing {
 		a.settled.Broadcast()
