@@ -316,6 +316,7 @@ func TestNothingOutsidePermitIsSent(t *testing.T) {
 func TestPermitIsAskedAgainForEachLink(t *testing.T) {
 	t.Parallel()
 	cfg, rights := stored(t), make(chan []string, 3)
+	defer close(rights) // so that a link too many can't hold up Close
 	cfg.Retain, cfg.TLS = true, TLS().Clone()
 	cfg.TLS.ClientCAs = Authority().Pool
 	cfg.Permit = func(p *pubsub.Peer) []string {

@@ -39,7 +39,7 @@ func (s *Socket) part(l *link, cause error) {
 		s.keep(x)
 		s.conclude(x, nil)
 	case bye && x.account.Stored() && s.ctx.Err() == nil: // the next life goes on from here
-		if s.keep(x); x.expected {
+		if s.keep(x); x.expected && (!s.closing || x.source.Untold()) {
 			s.awaitReturn(x, errHandedOver)
 		}
 	case bye && s.out == nil && x.account.Known && !x.complete && !x.handedOver && !removed && !s.over:
