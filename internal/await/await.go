@@ -71,8 +71,8 @@ func Pause(ctx context.Context, d time.Duration) error {
 	return ctx.Err()
 }
 
-// LastWord is how long an end that is in a hurry gives a goodbye or a last report. Only a
-// stuck peer uses it up, and a busy machine can hold a goroutine up for a good part of it.
+// LastWord is how long an end that is in a hurry gives a goodbye or a last report. Only a stuck
+// peer or handler uses it up, and a busy machine can hold a goroutine up for a good part of it.
 const LastWord = 500 * time.Millisecond
 
 // AnswerWithin is how long an answer is worth polling for: being woken by the kernel, at

@@ -164,10 +164,11 @@ func (l *listener) welcome(raw net.Conn) {
 			release()
 		}
 		if err != nil {
+			seat.inTurn(func() {}) // first, since the program may take its time over the failure
 			if l.ctx.Err() == nil && !errors.Is(err, errDeclined) && !errors.Is(err, track.ErrBye) {
 				l.owner.Failed(l.Address(), addr, false, err)
 			}
-			seat.inTurn(leave)
+			leave()
 			return
 		}
 		seat.inTurn(func() { l.offer(newPipe(c, l.stock, leave)) })

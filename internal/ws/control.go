@@ -58,7 +58,7 @@ func (w *Conn) close(code ws.StatusCode) error {
 	return w.writeControl(ws.NewCloseFrame(ws.NewCloseFrameBody(code, "")))
 }
 
-// closeSoon is the reader's last word, for which it hardly waits.
+// closeSoon is the reader's last word.
 func (w *Conn) closeSoon(code ws.StatusCode) {
 	_ = w.conn.SetWriteDeadline(time.Now().Add(await.LastWord))
 	_ = w.close(code)
