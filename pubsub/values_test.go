@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -93,7 +94,7 @@ func TestValuesJoinTheLiveStreamWhileLinksBreak(t *testing.T) {
 			published()
 			return errors.Join(err, pub.Publish(t.Context(), "end", nil))
 		})
-		stale := func() bool { return fmt.Sprint(got) != fmt.Sprint(last) }
+		stale := func() bool { published(); return !slices.Equal(got, last) }
 		for ended, batch := false, make([]pubsub.Message, 50); !ended || stale(); {
 			n, err := sub.RecvBatch(Context(t), batch)
 			OK(t, err)

@@ -192,8 +192,10 @@ func cat(t *testing.T, s scene, program string, args ...string) *Buffer {
 	case "push":
 	case "req":
 		args = append(args, "--data", theirText)
-	default:
+	case "sub", "pull":
 		args = append(args, "--data", theirText, "--interval", "1")
+	default: // its send waits for a peer, and nngcat exits if that takes longer than the interval
+		args = append(args, "--data", theirText, "--interval", "600")
 	}
 	if s.role != "sub" && s.role != "pull" {
 		args = append(args, "--quoted")

@@ -142,8 +142,11 @@ func TestAWorkerThatStopsRunsWhatAStockProducerHasSent(t *testing.T) {
 	const jobs = 900
 	var runs [jobs]atomic.Int32
 	var count atomic.Int32
+	sent, allSent := context.WithCancel(t.Context())
+	defer allSent()
 	do := func(payload []byte) {
 		n, _ := Number(payload)
+		<-sent.Done()                // mangos itself drops a job that it is writing when a link ends
 		time.Sleep(time.Millisecond) // the work
 		runs[n].Add(1)
 		count.Add(1)
@@ -156,7 +159,8 @@ func TestAWorkerThatStopsRunsWhatAStockProducerHasSent(t *testing.T) {
 	for n := range jobs {
 		OK(t, theirs.Send(Payload(n, 100)))
 	}
-	Eventually(t, "the work is under way", func() bool { return count.Load() > 100 })
+	allSent()
+	Eventually(t, "the work is under way", func() bool { return count.Load() > jobs/3 })
 	OK(t, stopped.Close())
 	Eventually(t, "all is done", func() bool { return count.Load() >= jobs })
 	for n := range runs {
