@@ -7,8 +7,8 @@ require (
 	github.com/dustin/go-humanize v1.1.0
 	github.com/gobwas/ws v1.6.1
 	github.com/gofrs/flock v0.13.2
-	github.com/mattn/go-runewidth v0.0.34
-	github.com/moby/sys/atomicwriter v0.2.0
+	github.com/mattn/go-runewidth v0.0.35
+	github.com/moby/sys/atomicwriter v0.3.0
 	github.com/nats-io/nats.go v1.56.0
 	github.com/prometheus/client_golang v1.25.0
 	github.com/redis/go-redis/v9 v9.24.1

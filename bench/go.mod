@@ -34,7 +34,7 @@ require (
 	github.com/gorilla/websocket v1.5.3 // indirect
 	github.com/klauspost/compress v1.21.1 // indirect
 	github.com/minio/highwayhash v1.0.4 // indirect
-	github.com/moby/sys/atomicwriter v0.2.0 // indirect
+	github.com/moby/sys/atomicwriter v0.3.0 // indirect
 	github.com/moby/sys/sequential v0.8.0 // indirect
 	github.com/munnerz/goautoneg v0.0.0-20191010083416-a7dc8b61c822 // indirect
 	github.com/nats-io/jwt/v2 v2.9.1 // indirect
