@@ -49,12 +49,12 @@ func (s *session) connect(ctx context.Context, n node, presence string, q *queue
 	c.ctx, c.fail = context.WithCancelCause(ctx)
 	context.AfterFunc(c.ctx, func() { _ = c.conn.Close() })
 	if err := c.conn.Ping(c.ctx); err != nil { // it dials
-		return nil, c.close(err)
+		return nil, explainHangUp(c.close(err))
 	}
 	c.running.Go(func() { c.fail(c.read(ctx, presence, q)) })
 	c.running.Go(c.watchSilence)
 	if _, err := c.reply(); err != nil {
-		return nil, c.close(err)
+		return nil, explainHangUp(c.close(err))
 	}
 	return c, nil
 }

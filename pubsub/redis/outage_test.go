@@ -70,6 +70,8 @@ func TestMessagesWaitAtMaxClients(t *testing.T) {
 	OK(t, admin.ClientKillByFilter(t.Context(), "type", "normal").Err())
 	publishRange(t, pub, 100, 200)
 	Eventually(t, "several attempts have failed", func() bool { return strings.Count(events.String(), "failed") > 3 || pub.Stats().Lost > 0 })
+	_, err := cfg.NewSubscriber(Context(t), server.URL())
+	Mentions(t, err, "maxclients")
 	OK(t, admin.ConfigSet(t.Context(), "maxclients", "100").Err())
 	OK(t, pub.Flush(Context(t)))
 	expectRange(t, sub, 100, 200)

@@ -96,11 +96,11 @@ func (s *sender) prepare(ctx context.Context) error {
 	}
 	pipe := s.node.Pipeline() // go-redis has a separate pool for pipelines
 	if s.cfg.Backlog {
-		return s.lookForAudience(ctx, pipe)
+		return explainHangUp(s.lookForAudience(ctx, pipe))
 	}
 	pipe.Ping(ctx)
 	if _, err := pipe.Exec(ctx); !isRefusal(err) {
-		return err
+		return explainHangUp(err)
 	}
 	return nil
 }
