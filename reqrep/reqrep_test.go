@@ -456,8 +456,9 @@ func TestAClientThatClosesSlowlyHoldsUpNoServer(t *testing.T) {
 		return make([]byte, 3<<20), nil // more than the link's credit
 	})
 	c := client(t, cfg, s.Addr())
+	var calls sync.WaitGroup
 	for range 2 {
-		Go(t, func() error { _, _ = c.Call(Context(t), nil); return nil }) // Close ends it
+		calls.Go(func() { _, _ = c.Call(Context(t), nil) }) // it ends when Close begins
 	}
 	Eventually(t, "the calls have begun", func() bool { return s.Stats().Received == 2 })
 	proxy := NewProxy(t, server(t, cfg, URL(t, "tcp"), echo).Addr(), 0)
@@ -465,7 +466,7 @@ func TestAClientThatClosesSlowlyHoldsUpNoServer(t *testing.T) {
 	Eventually(t, "it has both servers", func() bool { return len(c.Stats().Peers) == 2 })
 	proxy.Freeze()
 	defer Go(t, c.Close)() // which waits two seconds for the frozen link
-	time.Sleep(100 * time.Millisecond)
+	calls.Wait()
 	close(released)
 	began := time.Now()
 	if OK(t, s.Close()); time.Since(began) > 1500*time.Millisecond {
