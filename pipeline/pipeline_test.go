@@ -251,6 +251,24 @@ func TestStoppingAWorkerUsesNoAttempt(t *testing.T) {
 	}
 }
 
+func TestAWorkerThatIsClosingStillResumes(t *testing.T) {
+	Each(t, []string{"tcp", "ws"}, func(t *testing.T, url string) {
+		p, proxy := producer(t, config(t), url), NewProxy(t, url, 0)
+		released, release := context.WithCancel(t.Context())
+		defer release()
+		w, _ := worker(t, config(t), proxy.URL, func(context.Context, pipeline.Job) error { <-released.Done(); return nil })
+		send(t, p, 0, 1)
+		Eventually(t, "it has the job", func() bool { return w.Stats().Received == 1 })
+		closed := Go(t, w.Close)
+		Eventually(t, "it is closing", func() bool { return isClosing(w) })
+		proxy.HangUp()
+		Eventually(t, "it is back", func() bool { return w.Stats().Reconnects == 1 })
+		release()
+		closed()
+		OK(t, p.Close())
+	})
+}
+
 func TestAWorkerThatWasGivenUpStartsAnew(t *testing.T) {
 	t.Parallel()
 	for _, hasty := range []string{"producer", "worker"} {

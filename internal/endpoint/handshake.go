@@ -210,15 +210,7 @@ func (h *handshake) dial() error {
 		}
 	}
 	if h.addr.WS {
-		_ = h.owner.Expect(h.Peer) // a stock listener takes the offer for a greeting, and a tracked link must still resume
-		upgraded, err := ws.Dial(h.bytes, net.JoinHostPort(h.serverName(), h.addr.Port), h.addr.Target(), h.proto, h.Limit, h.s.Track)
-		if err == nil && h.s.Track && !upgraded.Tracked && h.owner.Vet(h.Peer) != nil {
-			err = errDeclined // it is refused on the next connection, before the listener counts it
-		}
-		if err != nil {
-			return err
-		}
-		return h.open(upgraded, upgraded.Tracked)
+		return h.dialWeb()
 	}
 	_ = h.greet(h.s.Track) // if this fails, the read that follows knows more about why
 	tracked, err := h.readGreeting()
@@ -229,6 +221,24 @@ func (h *handshake) dial() error {
 		return errDeclined
 	}
 	return h.open(nil, h.s.Track)
+}
+
+func (h *handshake) dialWeb() error {
+	offer := ws.PlainOnly
+	if h.s.Track {
+		// A stock listener takes this offer for a greeting. If none may be greeted, a tracked link must still resume.
+		if offer = ws.Either; h.owner.Expect(h.Peer) != nil {
+			offer = ws.TrackedOnly
+		}
+	}
+	upgraded, err := ws.Dial(h.bytes, net.JoinHostPort(h.serverName(), h.addr.Port), h.addr.Target(), h.proto, h.Limit, offer)
+	switch {
+	case err != nil:
+		return err
+	case h.s.Track && !upgraded.Tracked && h.owner.Vet(h.Peer) != nil:
+		return errDeclined // it is refused on the next connection, before the listener counts it
+	}
+	return h.open(upgraded, upgraded.Tracked)
 }
 
 // accept is the listener's side. A plain dialler starts to send once it has our

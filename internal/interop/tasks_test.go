@@ -170,6 +170,36 @@ func TestAWorkerThatStopsRunsWhatAStockProducerHasSent(t *testing.T) {
 	}
 }
 
+func TestAWorkerThatIsClosingDrawsNoJobsFromAStockProducer(t *testing.T) {
+	for _, scheme := range []string{"tcp", "ws"} {
+		t.Run(scheme, func(t *testing.T) {
+			t.Parallel()
+			cfg, url := pipeline.Config{Link: Link()}, URL(t, scheme)
+			released, release := context.WithCancel(t.Context())
+			defer release()
+			first, err := cfg.NewProducer(Context(t), URL(t, scheme))
+			OK(t, errors.Join(err, first.Send(Context(t), nil)))
+			closing := serveJobs(t, cfg, first.Addr(), func([]byte) { <-released.Done() })
+			Eventually(t, "it is busy", func() bool { return closing.Stats().Received == 1 })
+			proxy := NewProxy(t, url, 0)
+			OK(t, closing.Dial(Context(t), proxy.URL))
+			closed := Go(t, closing.Close)
+			Eventually(t, "it is closing", func() bool { return errors.Is(closing.Serve(t.Context(), nil), pipeline.ErrClosed) })
+
+			theirs := stock(t, scene{role: "pull", url: url})
+			OK(t, theirs.Send([]byte(ourText)))
+			Eventually(t, "it has tried twice", func() bool { return proxy.Relayed() >= 2 })
+			release()
+			closed()
+			OK(t, first.Close())
+			_, recv := ourTasks(t, scene{role: "pull", url: url}, Link())
+			if job, err := recv(Context(t)); job != ourText {
+				t.Errorf("the next worker got %q, %v", job, err)
+			}
+		})
+	}
+}
+
 func TestAStockClientTakesItsCallElsewhere(t *testing.T) {
 	cfg, release := reqrep.Config{Link: Link(), Workers: 1}, make(chan struct{})
 	first := serveCalls(t, cfg, URL(t, "tcp"), func([]byte) []byte { <-release; return []byte("first") })

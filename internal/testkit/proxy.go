@@ -68,6 +68,13 @@ func NewProxy(t testing.TB, url string, cuts int) *Proxy {
 	return p
 }
 
+// Relayed counts the connections that have reached the listener.
+func (p *Proxy) Relayed() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.relays)
+}
+
 func (r *relay) pass(side int, seed uint64, cut bool) {
 	random := rand.New(rand.NewPCG(seed, 7))
 	left := 5000 + random.IntN(1<<random.IntN(21))

@@ -19,8 +19,19 @@ import (
 	"github.com/mangrove-sp/mangrove/internal/wire"
 )
 
-// A client offers the server's protocol name with this suffix.
-const protocolSuffix = ".sp.nanomsg.org"
+// A client offers the server's protocol name with the first suffix or, so that a stock
+// listener refuses it, with the second.
+const protocolSuffix, trackedSuffix = ".sp.nanomsg.org", ".tracked.mangrove"
+
+// An Offer is the kinds of link that a dialler takes.
+type Offer int
+
+// The offers.
+const (
+	PlainOnly Offer = iota
+	Either
+	TrackedOnly
+)
 
 // A dialler offers a tracked link by this header, and a listener accepts by echoing it.
 const trackedKey, trackedValue = "Mangrove-Link", "1"
@@ -41,14 +52,14 @@ func limited(from io.Reader, to io.Writer) io.ReadWriter {
 }
 
 // Dial upgrades c to a WebSocket for the given host and request URI.
-func Dial(c net.Conn, host, uri string, proto mangos.ProtocolInfo, limit int, track bool) (*Conn, error) {
+func Dial(c net.Conn, host, uri string, proto mangos.ProtocolInfo, limit int, offer Offer) (*Conn, error) {
 	target, _ := url.ParseRequestURI(uri) // address.Parse has checked it
 	target.Host = host
 	var refusal error
 	tracked := false
 	d := ws.Dialer{
 		OnHeader: func(key, value []byte) error {
-			tracked = tracked || track && isTracked(key, value)
+			tracked = tracked || offer != PlainOnly && isTracked(key, value)
 			return nil
 		},
 		Protocols: []string{proto.PeerName + protocolSuffix},
@@ -68,8 +79,11 @@ func Dial(c net.Conn, host, uri string, proto mangos.ProtocolInfo, limit int, tr
 			refusal = statusError(why)
 		},
 	}
-	if track {
+	if offer != PlainOnly {
 		d.Header = trackedHeader
+	}
+	if offer == TrackedOnly {
+		d.Protocols[0] = proto.PeerName + trackedSuffix
 	}
 	rest, handshake, err := d.Upgrade(limited(c, c), target)
 	switch {
@@ -132,7 +146,7 @@ func (s Server) Accept(c net.Conn) (*Conn, error) {
 		},
 		Protocol: func(offer []byte) bool {
 			r.offer = string(offer)
-			return r.offer == s.Proto.SelfName+protocolSuffix
+			return s.speaks(r.offer, true) // the header may come later, so judge looks again
 		},
 		OnBeforeUpgrade: func() (ws.HandshakeHeader, error) {
 			var status int
@@ -165,12 +179,16 @@ func (s Server) Accept(c net.Conn) (*Conn, error) {
 	return w, nil
 }
 
+func (s Server) speaks(offer string, tracked bool) bool {
+	return offer == s.Proto.SelfName+protocolSuffix || tracked && offer == s.Proto.SelfName+trackedSuffix
+}
+
 // judge decides on an upgrade, and gives the HTTP status for a refusal.
 func (s Server) judge(r request) (status int, err error) {
 	switch {
 	case s.Path != "" && !pathMatches(s.Path, r.path):
 		return http.StatusNotFound, errors.New("nothing is served at this path")
-	case r.offer != s.Proto.SelfName+protocolSuffix:
+	case !s.speaks(r.offer, r.tracked):
 		return http.StatusBadRequest, fmt.Errorf("%w: the listener speaks %s, and the dialler asked for %.40q",
 			mangos.ErrBadProto, wire.ProtocolName(s.Proto.Self), r.offer)
 	case r.origin != "" && !s.Admits(r.origin):
