@@ -14,6 +14,7 @@ import (
 
 	"go.nanomsg.org/mangos/v3"
 
+	"github.com/mangrove-sp/mangrove/internal/filter"
 	"github.com/mangrove-sp/mangrove/internal/socket"
 	. "github.com/mangrove-sp/mangrove/internal/testkit"
 	"github.com/mangrove-sp/mangrove/pubsub"
@@ -225,7 +226,13 @@ func TestWhatIsUnwantedIsNoGapAfterABreak(t *testing.T) {
 		proxy.Freeze()
 		OK(t, send(t, pub, 0, 10_000, sized(1000)))
 		if publish(t, pub, "a", "after"); change {
-			is(t, sub.Subscribe(Within(t, 10*time.Millisecond), "b"), context.DeadlineExceeded)
+			// A context that ends before the call has begun would keep the pattern from being added.
+			ctx, cancel := context.WithCancel(t.Context())
+			subscribed := make(chan error, 1)
+			go func() { subscribed <- sub.Subscribe(ctx, "b") }()
+			Eventually(t, "the pattern is added", func() bool { return socket.Of(sub).Has(filter.Pattern{Text: "b"}) })
+			cancel()
+			is(t, <-subscribed, context.Canceled)
 		}
 		if proxy.HangUp(); change { // the publisher can't know whether any of them were b's
 			is(t, nextError(t, sub), pubsub.ErrGap)
