@@ -99,6 +99,9 @@ func client(c *cli.Context) error {
 	}
 	unmatched()
 	if err := out.Close(); err != nil {
+		if s.Name != "" && command.ReaderGone(err) { // its user counts on getting every message
+			err = fmt.Errorf("the reader of stdout has gone; what it left unread counts as taken, so the next client named %q won't get that", s.Name)
+		}
 		return cmp.Or(gaps.Err(), err)
 	}
 

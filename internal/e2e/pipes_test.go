@@ -154,18 +154,31 @@ func TestRetainedValuesReachALateClient(t *testing.T) {
 	sameLines(t, &late.Out, "b|1\na|2\n")
 }
 
-func TestClientLeavesQuietlyWhenItsReaderDoes(t *testing.T) {
-	t.Parallel()
+// abandoned returns a client whose reader has left after a line.
+func abandoned(t *testing.T, flags string) *Process {
 	url := URL(t, "tcp")
 	start(t, "pubsubdemo server --url %s --data x --count 1000000000", url)
 	r, w := pipe(t)
-	client := startWith(t, nil, w, "pubsubdemo client --url %s --quiet", url)
+	client := startWith(t, nil, w, "pubsubdemo client --url %s --quiet %s", url, flags)
 	_, err := bufio.NewReader(r).ReadString('\n')
 	OK(t, err)
 	OK(t, r.Close())
+	return client
+}
+
+func TestClientLeavesQuietlyWhenItsReaderDoes(t *testing.T) {
+	t.Parallel()
+	client := abandoned(t, "")
 	if client.Exits(t, 0); client.Err.String() != "" {
 		t.Errorf("stderr: %s", &client.Err)
 	}
+}
+
+func TestANamedClientFailsWhenItsReaderLeaves(t *testing.T) {
+	t.Parallel()
+	client := abandoned(t, "--name billing")
+	client.Exits(t, 1)
+	Mentions(t, &client.Err, "left unread counts as taken", "billing")
 }
 
 func TestTopWithoutATerminal(t *testing.T) {
