@@ -1,6 +1,7 @@
 package pubsub
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -18,6 +19,9 @@ import (
 // engineAhead is generous, because a broker can't slow a publisher down and
 // drops a subscriber that doesn't read.
 const engineAhead = 128 << 20
+
+// durableBuffer is the default SendBuffer of a durable engine, which pays a round trip for each batch.
+const durableBuffer = 4 << 20
 
 // A bridge is the life cycle of an engine's stream.
 type bridge struct {
@@ -71,10 +75,12 @@ func (e *endpoints) attach(b *bridge, stream wire.Stream) {
 }
 
 func (p *Publisher) openEngine(ctx context.Context, url string, c Config) error {
+	sendBuffer := cmp.Or(c.SendBuffer, durableBuffer)
 	c, events := p.forEngine(c, url)
 	sender, err := c.Engine.OpenSender(ctx, url, c)
 	if durable, ok := sender.(DurableSender); ok && err == nil {
 		p.socket.Limit(durable.Limit())
+		p.socket.Widen(sendBuffer)
 	} else if err == nil && c.unbounded() != nil {
 		err = errors.Join(c.unbounded(), sender.Close())
 	}
@@ -117,7 +123,14 @@ func (b *sendBridge) Write(run wire.Run) error {
 }
 
 func (*sendBridge) Offer(wire.Run, []byte) wire.Outcome { return wire.Declined }
-func (b *sendBridge) Written() int64                    { return b.batches.Load() }
+
+// Written serves only as a sign of progress.
+func (b *sendBridge) Written() int64 {
+	if durable, ok := b.sender.(DurableSender); ok {
+		return b.batches.Load() + durable.Confirmed()
+	}
+	return b.batches.Load()
+}
 
 func (s *Subscriber) openEngine(ctx context.Context, url string, c Config, patterns []Pattern) error {
 	c, events := s.forEngine(c, url)

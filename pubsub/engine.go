@@ -64,6 +64,9 @@ type DurableSender interface {
 	Sender
 	// Limit returns the size of the largest message, topic included, and what sets it.
 	Limit() (size int, reason string)
+	// Confirmed counts the messages that the stream has had. It is called beside Send: a batch
+	// can be megabytes, and Close waits for it only while this count grows.
+	Confirmed() int64
 }
 
 // A DurableReceiver is a [Receiver] of such a stream, which honours Config.Name and Start.

@@ -44,7 +44,8 @@ type Link struct {
 	// MaxPeers limits each listener's peers. The default is 10,000.
 	MaxPeers int
 	// SendBuffer is how many bytes may wait for the slowest peer before sending
-	// waits too. The default is 1 MiB, or 16 MiB for a publisher that drops.
+	// waits too. The default is 1 MiB, 16 MiB for a publisher that drops, and
+	// 4 MiB for one on a durable engine.
 	SendBuffer int
 	// ResumeBytes bounds what is kept for sending again, to a tracked peer whose
 	// link has broken or to its successor. With a store it is how far a subscriber

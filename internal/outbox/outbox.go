@@ -103,6 +103,15 @@ func newOutbox(cfg Config) *Outbox {
 	return o
 }
 
+// Widen sets a new Limit, and hands out runs of half of that, up to 2 MiB. It is for a link
+// that waits for an answer to each run, and is called before anything is appended.
+func (o *Outbox) Widen(limit int) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.cfg.Limit = limit
+	o.log.Widen(min(limit/2, 2<<20))
+}
+
 // Stored returns an outbox that is filled by Adopt, and goes on with a store's stream.
 func Stored(cfg Config, s *store.Store) (*Outbox, error) {
 	o := newOutbox(cfg)

@@ -38,6 +38,9 @@ func New(size int) Log {
 	return Log{head: first, tail: first, largest: min(size, maxSize)}
 }
 
+// Widen lets later segments have up to size bytes, however many that is.
+func (l *Log) Widen(size int) { l.largest = size }
+
 // Fits reports whether Add may be called. If not, call Grow.
 func (l *Log) Fits(size int) bool { return size <= len(l.free) }
 

@@ -46,6 +46,9 @@ func (s *Socket) Limit(size int, reason string) {
 	}
 }
 
+// Widen sets the send buffer, and gives an engine large batches from it.
+func (s *Socket) Widen(sendBuffer int) { s.out.Widen(sendBuffer) }
+
 // ReportEngine reports an event from beneath an attached link, which outlasts
 // its engine's connections. An event without a peer is about the link's own.
 func (s *Socket) ReportEngine(endpoint string, e transport.Event) {

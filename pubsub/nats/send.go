@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	natsgo "github.com/nats-io/nats.go"
@@ -34,11 +35,15 @@ type sender struct {
 	attempts uint64    // numbers the replies
 	unsure   time.Time // when the first attempt left that may have stored some of the rest
 	refusal  doubt
+
+	span      int // bounds the bytes of a fresh attempt
+	confirmed atomic.Int64
 }
 
 const (
 	headerSize      = 64 // the most that an id adds to a message
 	mostUnconfirmed = 4096
+	leastSpan       = 32 << 10
 )
 
 // OpenSender implements [pubsub.Engine].
@@ -86,6 +91,9 @@ func (s *sender) Limit() (size int, reason string) {
 	return max(0, size-headerSize), reason
 }
 
+// Confirmed implements [pubsub.DurableSender].
+func (s *sender) Confirmed() int64 { return s.confirmed.Load() }
+
 // window is how many messages may be on their way. The server keeps a batch in order. Without
 // that, a message can overtake one that a full stream or a change of leader has turned away.
 func (s *sender) window() int {
@@ -99,7 +107,7 @@ func (s *sender) window() int {
 func (s *sender) Send(ctx context.Context, batch []pubsub.Message) (lost error) {
 	for len(batch) > 0 && ctx.Err() == nil {
 		n, err := s.attempt(ctx, batch[:min(len(batch), s.window())])
-		if isHopeless(err) {
+		if s.confirmed.Add(int64(n)); isHopeless(err) {
 			n, lost, err = n+1, cmp.Or(lost, err), nil
 		} else if errors.Is(err, errOvertaken) || errors.Is(err, errUnsearchable) {
 			lost, err = cmp.Or(lost, err), nil
@@ -141,10 +149,8 @@ func isHopeless(err error) bool {
 func (s *sender) attempt(ctx context.Context, messages []pubsub.Message) (n int, err error) {
 	began := time.Now()
 	switch s.attempts++; {
-	case s.unsure.IsZero() && len(messages) > 1 && s.info.Config.AllowBatchPublish:
-		n, err = s.sendBatch(ctx, messages)
 	case s.unsure.IsZero():
-		n, _, err = s.sendEach(ctx, messages)
+		n, err = s.sendFresh(ctx, messages)
 	case time.Since(s.unsure) > s.info.Config.Duplicates/2: // the stream is about to forget the ids
 		if n, err = s.search(ctx, len(messages)); err == nil || errors.Is(err, errUnsearchable) {
 			s.unsure = time.Time{}
@@ -159,6 +165,24 @@ func (s *sender) attempt(ctx context.Context, messages []pubsub.Message) (n int,
 	}
 	if err != nil && s.unsure.IsZero() && !errors.Is(err, errUnsearchable) {
 		s.unsure = began
+	}
+	return n, err
+}
+
+// sendFresh sends the first of some messages that the stream can't have yet. Each time it takes
+// more, up to what was confirmed in half of the wait for an answer, so that a slow link never looks dead.
+func (s *sender) sendFresh(ctx context.Context, messages []pubsub.Message) (n int, err error) {
+	count, size, began := 0, 0, time.Now()
+	for ; count < len(messages) && size < max(s.span, leastSpan); count++ {
+		size += headerSize + len(messages[count].Topic) + len(messages[count].Payload)
+	}
+	if count > 1 && s.info.Config.AllowBatchPublish {
+		n, err = s.sendBatch(ctx, messages[:count])
+	} else {
+		n, _, err = s.sendEach(ctx, messages[:count])
+	}
+	if s.span = 0; err == nil {
+		s.span = int(float64(size) * min(4, float64(s.firstPatience()/2)/float64(time.Since(began)+1)))
 	}
 	return n, err
 }
