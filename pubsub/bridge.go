@@ -78,7 +78,8 @@ func (p *Publisher) openEngine(ctx context.Context, url string, c Config) error 
 	sendBuffer := cmp.Or(c.SendBuffer, durableBuffer)
 	c, events := p.forEngine(c, url)
 	sender, err := c.Engine.OpenSender(ctx, url, c)
-	if durable, ok := sender.(DurableSender); ok && err == nil {
+	durable, ok := sender.(DurableSender)
+	if ok && err == nil {
 		p.socket.Limit(durable.Limit())
 		p.socket.Widen(sendBuffer)
 	} else if err == nil && c.unbounded() != nil {
@@ -90,13 +91,14 @@ func (p *Publisher) openEngine(ctx context.Context, url string, c Config) error 
 	}
 	mute, _ := conduit.New(0, 0)
 	b := newBridge(mute, sender, events)
-	p.attach(b, &sendBridge{bridge: b, sender: sender, format: p.format})
+	p.attach(b, &sendBridge{bridge: b, sender: sender, durable: durable, format: p.format})
 	return nil
 }
 
 type sendBridge struct {
 	*bridge
 	sender  Sender
+	durable DurableSender // the same, or nil
 	format  filter.Format
 	topics  intern.Strings
 	batch   []Message
@@ -116,18 +118,20 @@ func (b *sendBridge) Write(run wire.Run) error {
 	}
 	defer b.batches.Add(1)
 	err := b.sender.Send(b.ctx, b.batch)
-	if err != nil && b.ctx.Err() == nil {
-		return &wire.Miss{Cause: err}
+	if err == nil || b.ctx.Err() != nil {
+		return err
+	} else if loss, ok := err.(*LossError); ok && b.durable != nil { //nolint:errorlint // the engine's own, with nothing around it
+		return &wire.Miss{Cause: cmp.Or(loss.Cause, err), Count: loss.Messages, Bytes: loss.Bytes}
 	}
-	return err
+	return &wire.Miss{Cause: err}
 }
 
 func (*sendBridge) Offer(wire.Run, []byte) wire.Outcome { return wire.Declined }
 
 // Written serves only as a sign of progress.
 func (b *sendBridge) Written() int64 {
-	if durable, ok := b.sender.(DurableSender); ok {
-		return b.batches.Load() + durable.Confirmed()
+	if b.durable != nil {
+		return b.batches.Load() + b.durable.Confirmed()
 	}
 	return b.batches.Load()
 }

@@ -60,6 +60,7 @@ type Receiver interface {
 // A DurableSender is a [Sender] to a stream that the engine stores, within Config.StoreBytes
 // and StoreAge. Send returns nil only once the stream has all of the batch. While that refuses
 // messages, Send keeps trying, and reports a Failed event whose error matches [ErrRefused].
+// If it gives up only some of a batch, it may count those in a [*LossError].
 type DurableSender interface {
 	Sender
 	// Limit returns the size of the largest message, topic included, and what sets it.

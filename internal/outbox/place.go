@@ -209,23 +209,27 @@ func (p *Place) take() bool {
 	return p.flight.Step != Wait
 }
 
-// Wrote books the item in flight as sent or, with a cause, as lost. A run is
+// Wrote books the item in flight as sent, but for what a miss has lost. A run is
 // never tried again on its link, because part of it may have arrived.
-func (p *Place) Wrote(lost error) {
+func (p *Place) Wrote(miss *wire.Miss) {
 	p.o.mu.Lock()
 	defer p.o.mu.Unlock()
-	p.wrote(lost)
+	p.wrote(miss)
 }
 
-func (p *Place) wrote(lost error) {
-	f := p.flight
-	if lost == nil {
-		p.counts.Sent += f.count
-		p.counts.SentBytes += f.bytes
-	} else {
-		p.counts.Lost += f.count
-		p.o.loss.add(f.count, f.bytes, lost)
+func (p *Place) wrote(miss *wire.Miss) {
+	f := &p.flight
+	if miss != nil {
+		count, bytes := f.count, f.bytes
+		if 0 < miss.Count && miss.Count < count {
+			count, bytes = miss.Count, min(miss.Bytes, bytes)
+		}
+		p.counts.Lost += count
+		p.o.loss.add(count, bytes, miss.Cause)
+		f.count, f.bytes = f.count-count, f.bytes-bytes
 	}
+	p.counts.Sent += f.count
+	p.counts.SentBytes += f.bytes
 	f.Run.Buf.Release()
 	if p.flight, p.driving = (Item{}), false; p.guess != nil && p.o.watch.following > 0 {
 		p.o.moved.Broadcast()

@@ -121,12 +121,11 @@ func (l *Link[P]) Send(ended <-chan error) error {
 		switch it := l.Place.Next(); it.Step {
 		case outbox.Write:
 			err := l.Write(it.Run)
-			if miss, ok := errors.AsType[*wire.Miss](err); ok {
-				err = miss.Cause
-			} else if err != nil {
+			miss, ok := errors.AsType[*wire.Miss](err)
+			if err != nil && !ok {
 				return err
 			}
-			l.Place.Wrote(err)
+			l.Place.Wrote(miss)
 		case outbox.Finish:
 			l.Finish()
 			l.Close(nil)

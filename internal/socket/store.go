@@ -55,11 +55,12 @@ func (s *Socket) writeStore(place *outbox.Place, bell await.Bell) {
 	for {
 		switch it := place.Next(); it.Step {
 		case outbox.Write:
-			err := s.store.Append(it.Run)
-			if err == nil {
-				s.out.Adopt(it.Run)
+			if err := s.store.Append(it.Run); err != nil {
+				place.Wrote(&wire.Miss{Cause: err})
+				continue
 			}
-			place.Wrote(err)
+			s.out.Adopt(it.Run)
+			place.Wrote(nil)
 		case outbox.Wait:
 			<-bell
 		default:

@@ -47,7 +47,10 @@ var ErrInterrupted = errors.New("read interrupted")
 
 // A Miss is an error from Read or Write that costs messages but leaves the
 // link usable.
-type Miss struct{ Cause error }
+type Miss struct {
+	Cause        error
+	Count, Bytes int64 // what a Write has lost, if that is known not to be the whole run
+}
 
 func (m *Miss) Error() string { return m.Cause.Error() }
 

@@ -133,6 +133,9 @@ func TestStreamsThatDoNotFit(t *testing.T) {
 	pub := publisher(t, config(), s.url)
 	OK(t, pub.PublishTopics(Context(t), []string{"a", "b.c", "d"}, nil))
 	is(t, pub.Flush(Context(t)), pubsub.ErrLost, "S.b.c")
+	if stats := pub.Stats(); stats.Lost != 1 || stats.Sent != 2 {
+		t.Errorf("%d are lost and %d sent, want 1 and 2", stats.Lost, stats.Sent)
+	}
 	if m, err := stream.GetMsg(Context(t), 2); err != nil || m.Subject != "S.d" {
 		t.Errorf("the second is %+v, %v", m, err)
 	}

@@ -29,9 +29,13 @@ type reply struct {
 
 func (s *sender) token() string { return s.id + "-" + strconv.FormatUint(s.attempts, 36) }
 
+func (s *sender) takes(subject string) bool {
+	return slices.ContainsFunc(s.info.Config.Subjects, func(pattern string) bool { return covers(pattern, subject) })
+}
+
 func (s *sender) publish(i int, m pubsub.Message, replyTo string) error {
 	subject, header := subjectFor(s.stream, m.Topic)
-	if !slices.ContainsFunc(s.info.Config.Subjects, func(pattern string) bool { return covers(pattern, subject) }) {
+	if !s.takes(subject) {
 		return fmt.Errorf("%w: it takes %q, and not %.100q", errNotCovered, s.info.Config.Subjects, subject)
 	}
 	if header != "" {
@@ -96,10 +100,10 @@ func (s *sender) sendEach(ctx context.Context, messages []pubsub.Message) (n int
 var errSkipped = errors.New("a message was lost on its way to the stream")
 
 // sendBatch uses the server's fast batches, whose state is in the reply subject. They stop at
-// the first message that is missing or refused.
-func (s *sender) sendBatch(ctx context.Context, messages []pubsub.Message) (int, error) {
+// the first message that is missing or refused. The server sends news at least every so many messages.
+func (s *sender) sendBatch(ctx context.Context, messages []pubsub.Message, every int) (int, error) {
 	const start, more, last = ".0.$FI", ".1.$FI", ".2.$FI"
-	prefix := s.inbox + "." + s.token() + ".500.fail." // with news at least every 500 messages
+	prefix := s.inbox + "." + s.token() + "." + strconv.Itoa(every) + ".fail."
 	for i, m := range messages {
 		step := more
 		if i == 0 {

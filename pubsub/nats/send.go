@@ -36,7 +36,8 @@ type sender struct {
 	unsure   time.Time // when the first attempt left that may have stored some of the rest
 	refusal  doubt
 
-	span      int // bounds the bytes of a fresh attempt
+	roundTrip time.Duration // to the server, at the start
+	span      int           // bounds the bytes of a fresh attempt
 	confirmed atomic.Int64
 }
 
@@ -44,6 +45,7 @@ const (
 	headerSize      = 64 // the most that an id adds to a message
 	mostUnconfirmed = 4096
 	leastSpan       = 32 << 10
+	bytesPerNews    = 128 << 10 // of a batch
 )
 
 // OpenSender implements [pubsub.Engine].
@@ -72,6 +74,11 @@ func (s *sender) start(ctx context.Context, session *session) error {
 	if s.window() == 1 {
 		notice.OneByOne.Log(s.cfg.Logger, slog.LevelWarn, name)
 	}
+	began := time.Now()
+	if err = s.conn.FlushWithContext(ctx); err != nil {
+		return err
+	}
+	s.roundTrip = time.Since(began)
 	s.replies = make(chan *natsgo.Msg, 2*mostUnconfirmed) // with room for the late ones of a failed attempt
 	if err = s.keep(s.conn.ChanSubscribe(s.inbox+".>", s.replies)); err != nil {
 		return err
@@ -104,13 +111,16 @@ func (s *sender) window() int {
 }
 
 // Send implements [pubsub.Sender]. Its error is for messages that the stream will never take.
-func (s *sender) Send(ctx context.Context, batch []pubsub.Message) (lost error) {
+func (s *sender) Send(ctx context.Context, batch []pubsub.Message) error {
+	var lost pubsub.LossError
+	var unknown error // it may concern any of the batch
 	for len(batch) > 0 && ctx.Err() == nil {
 		n, err := s.attempt(ctx, batch[:min(len(batch), s.window())])
 		if s.confirmed.Add(int64(n)); isHopeless(err) {
-			n, lost, err = n+1, cmp.Or(lost, err), nil
+			lost.Messages, lost.Bytes = lost.Messages+1, lost.Bytes+int64(len(batch[n].Topic)+len(batch[n].Payload))
+			n, lost.Cause, err = n+1, cmp.Or(lost.Cause, err), nil
 		} else if errors.Is(err, errOvertaken) || errors.Is(err, errUnsearchable) {
-			lost, err = cmp.Or(lost, err), nil
+			unknown, err = cmp.Or(unknown, err), nil
 		}
 		batch, s.done = batch[n:], s.done+uint64(n)
 		if err == nil {
@@ -125,7 +135,10 @@ func (s *sender) Send(ctx context.Context, batch []pubsub.Message) (lost error) 
 	if s.unsure = (time.Time{}); len(batch) > 0 {
 		return ctx.Err()
 	}
-	return lost
+	if unknown != nil || lost.Cause == nil {
+		return errors.Join(lost.Cause, unknown)
+	}
+	return &lost
 }
 
 var (
@@ -170,19 +183,24 @@ func (s *sender) attempt(ctx context.Context, messages []pubsub.Message) (n int,
 }
 
 // sendFresh sends the first of some messages that the stream can't have yet. Each time it takes
-// more, up to what was confirmed in half of the wait for an answer, so that a slow link never looks dead.
+// more, up to what the link has carried in half of the wait for an answer, so that a narrow one doesn't look dead.
 func (s *sender) sendFresh(ctx context.Context, messages []pubsub.Message) (n int, err error) {
 	count, size, began := 0, 0, time.Now()
 	for ; count < len(messages) && size < max(s.span, leastSpan); count++ {
-		size += headerSize + len(messages[count].Topic) + len(messages[count].Payload)
+		m := messages[count]
+		if subject, _ := subjectFor(s.stream, m.Topic); count > 0 && !s.takes(subject) {
+			break // it would leave all before it in doubt
+		}
+		size += headerSize + len(m.Topic) + len(m.Payload)
 	}
 	if count > 1 && s.info.Config.AllowBatchPublish {
-		n, err = s.sendBatch(ctx, messages[:count])
+		n, err = s.sendBatch(ctx, messages[:count], min(1+bytesPerNews*count/size, 500))
 	} else {
 		n, _, err = s.sendEach(ctx, messages[:count])
 	}
 	if s.span = 0; err == nil {
-		s.span = int(float64(size) * min(4, float64(s.firstPatience()/2)/float64(time.Since(began)+1)))
+		spare, took := s.firstPatience()-s.roundTrip, max(time.Since(began)-s.roundTrip, 1)
+		s.span = int(float64(size) * max(0, min(4, float64(spare/2)/float64(took))))
 	}
 	return n, err
 }
