@@ -16,7 +16,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	Overlap(Lighter(8))
+	Overlap(Lighter(12))
 	net.DefaultResolver = names.Resolver()
 	goleak.VerifyTestMain(m)
 }

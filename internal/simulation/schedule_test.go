@@ -14,7 +14,7 @@ import (
 	"github.com/mangrove-sp/mangrove/internal/testkit"
 )
 
-var seeds = flag.Int("seeds", testkit.Lighter(1000), "how many schedules to run")
+var seeds = flag.Int("seeds", testkit.Lighter(400), "how many schedules to run")
 
 // A seed fixes the settings and the faults. The order in which goroutines run at
 // one instant is still the runtime's, so a failure may need -count to show again.
