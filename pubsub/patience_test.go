@@ -11,17 +11,16 @@ import (
 	"github.com/mangrove-sp/mangrove/pubsub"
 )
 
-// work takes the numbered messages up to end, with a pause after each of the
-// first slow ones.
-func work(ctx context.Context, sub *pubsub.Subscriber, end, slow int, pause time.Duration) error {
+// work takes a flood, with a pause after each message for as long as slow lasts.
+func work(ctx, slow context.Context, sub *pubsub.Subscriber, pause time.Duration) error {
 	n := 0
 	for m, err := range sub.Messages(ctx) {
 		if err == nil {
 			err = Is(m.Payload, n, floodSize)
 		}
-		if n++; err != nil || n == end {
+		if n++; err != nil || n == flood {
 			return err
-		} else if n <= slow {
+		} else if slow.Err() == nil {
 			time.Sleep(pause)
 		}
 	}
@@ -43,7 +42,7 @@ func TestSlowIsNotFrozen(t *testing.T) {
 				pub, ctx := publisher(t, config(t), url), Within(t, 24*time.Hour)
 				for _, pause := range pauses {
 					sub := subscriber(t, config(t), url)
-					defer Go(t, func() error { return work(ctx, sub, flood, flood, pause) })()
+					defer Go(t, func() error { return work(ctx, ctx, sub, pause) })()
 				}
 				OK(t, flooded(ctx, pub))
 			})
@@ -77,11 +76,12 @@ func TestACollectorThatIsSlowForEachPublisherIsNotFrozen(t *testing.T) {
 func TestEquallySlowSubscribersDoNotCutEachOtherOff(t *testing.T) {
 	Both(t, []string{"tcp", "ipc"}, func(t *testing.T, url string) {
 		cfg := config(t)
-		cfg.StallTimeout = 300 * time.Millisecond
-		pub := publisher(t, cfg, url)
+		cfg.StallTimeout = time.Second
+		// They speed up at one moment. One that did so first would be a faster subscriber, which may cut the other off.
+		pub, slow := publisher(t, cfg, url), Within(t, 7*time.Second)
 		for range 2 {
 			sub := subscriber(t, config(t), url)
-			defer Go(t, func() error { return work(Context(t), sub, flood, 1500, 2*time.Millisecond) })()
+			defer Go(t, func() error { return work(Context(t), slow, sub, 8*time.Millisecond) })()
 		}
 		OK(t, errors.Join(pub.WaitSubscribers(Context(t), 2), flooded(Context(t), pub)))
 	})
