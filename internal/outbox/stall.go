@@ -76,6 +76,8 @@ func (o *Outbox) sample() {
 	}
 	w.asked = false
 	w.timer.Reset(o.cfg.Stall / samplesPerStall)
+	// A peer can pass the target without making room, and then freeze. So the waiters name theirs anew.
+	o.moved.Broadcast()
 
 	now := time.Now()
 	cause := fmt.Errorf("%w: the peer took nothing for %v", ErrCutOff, o.cfg.Stall)
