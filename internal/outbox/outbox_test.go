@@ -241,6 +241,18 @@ func TestStallRules(t *testing.T) {
 			t.Errorf("%v: %+v", err, l.Totals())
 		}
 	})
+	// A plain peer that took a long time over its last step may take as long over this one.
+	for later, cutOffs := range map[time.Duration]int64{15 * time.Second: 0, time.Minute: 1} {
+		run("a peer that follows a slow one after "+later.String(), func(t *testing.T, l *outbox.Outbox) {
+			for _, stuck := range []time.Duration{15 * time.Second, 15*time.Second + later} {
+				p := attach(l, 0)
+				defer time.AfterFunc(stuck, func() { p.with(func() { p.credit = -1 }) }).Stop()
+			}
+			if err := pump(l, time.Hour); err != nil || l.Totals().CutOff != cutOffs {
+				t.Errorf("%v: %d are cut off, want %d", err, l.Totals().CutOff, cutOffs)
+			}
+		})
+	}
 	run("a peer that nobody waits for stays", func(t *testing.T, l *outbox.Outbox) {
 		attach(l, 0)
 		attach(l, -1)
